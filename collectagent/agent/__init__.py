@@ -1,0 +1,1 @@
+"""The cycle, and the two ways to repeat it."""

@@ -1,0 +1,1 @@
+"""The plan and its steps: templates, hooks and software deployments."""

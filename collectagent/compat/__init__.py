@@ -1,0 +1,1 @@
+"""The replaced tools' command lines and files, translated onto the one cycle."""

@@ -1,0 +1,1 @@
+"""Settings, and where each one comes from."""

@@ -1,0 +1,40 @@
+"""Failures that are reported in one line, and the exit codes."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    HOOK_FAILED = 1
+    USAGE = 2
+    UNAVAILABLE = 3
+    UNDELIVERED = 4
+    NOT_READY = 5
+
+
+class AgentError(Exception):
+    """Its text names the cause and the remedy, so it needs no traceback."""
+
+    exit_code = Exit.USAGE
+
+
+class ConfigError(AgentError):
+    """Something that a person wrote is wrong: a setting, a flag, a path, a handle."""
+
+
+class StateError(AgentError):
+    """The state directory cannot be used."""
+
+
+class DocumentError(AgentError):
+    """Text is not a metadata document."""
+
+
+class Unavailable(AgentError):
+    """A server or a source gave no usable answer."""
+
+    exit_code = Exit.UNAVAILABLE
+
+    def __init__(self, message: str, *, final: bool = False) -> None:
+        super().__init__(message)
+        self.final = final  # Asking again will not help until somebody mends something.

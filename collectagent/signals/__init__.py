@@ -1,0 +1,1 @@
+"""Handles, what is said to them, and its delivery."""

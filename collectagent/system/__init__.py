@@ -1,0 +1,1 @@
+"""The machine: files, processes, identity, the log and the service manager."""

@@ -1,0 +1,1 @@
+"""The sandbox and the hook authors' test kit."""
