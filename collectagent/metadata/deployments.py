@@ -1,0 +1,70 @@
+"""Heat's `deployments` list, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from collectagent.metadata.document import Document
+from collectagent.metadata.merge import merge
+
+UNGROUPED = "Heat::Ungrouped"
+METADATA_GROUPS = ("os-apply-config", UNGROUPED)
+
+
+class Deployment(NamedTuple):
+    id: str
+    name: str
+    group: str
+    config: Any
+    entry: Document  # As Heat lists it.
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {item["name"]: item.get("value") for item in named(self.entry.get("inputs"))}
+
+    @property
+    def outputs(self) -> list[str]:
+        return [item["name"] for item in named(self.entry.get("outputs"))]
+
+    @property
+    def is_metadata(self) -> bool:
+        """Its config is merged into the metadata, and nothing is run for it."""
+        return self.group in METADATA_GROUPS
+
+
+def listed_in(document: Document) -> list[Deployment]:
+    """In Heat's order, without the components that have nothing to do for their action."""
+    found: dict[str, Deployment] = {}
+    for entry in _maps(document.get("deployments")):
+        if entry.get("id") in (None, ""):
+            continue
+        identifier = str(entry["id"])
+        name, group = str(entry.get("name") or identifier), str(entry.get("group") or UNGROUPED)
+        deployment = Deployment(identifier, name, group, entry.get("config"), entry)
+        if chosen := _for_action(deployment) if group == "component" else deployment:
+            found.setdefault(identifier, chosen)
+    return list(found.values())
+
+
+def with_configs(document: Document) -> Document:
+    """The document, with the configs of its metadata deployments merged over it."""
+    configs = [d.config for d in listed_in(document) if d.is_metadata]
+    return merge([document, *(config for config in configs if isinstance(config, dict))])
+
+
+def named(items: Any) -> Iterator[Document]:
+    return (item for item in _maps(items) if isinstance(item.get("name"), str))
+
+
+def _for_action(component: Deployment) -> Deployment | None:
+    action = component.inputs.get("deploy_action")
+    configs = component.config.get("configs") if isinstance(component.config, dict) else None
+    for item in _maps(configs):
+        if isinstance(item.get("actions"), list) and action in item["actions"]:
+            return component._replace(group=str(item.get("tool")), config=item.get("config"))
+    return None
+
+
+def _maps(items: Any) -> list[Document]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

@@ -1,0 +1,93 @@
+"""What differs between two documents, by path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from collectagent.metadata import paths
+from collectagent.metadata.paths import Keys, Pattern
+
+ABSENT: Any = object()  # Unlike None, which is JSON's null.
+EVERYTHING: tuple[Pattern, ...] = ((),)
+
+
+class Change(NamedTuple):
+    keys: Keys
+    old: Any
+    new: Any
+
+    @property
+    def path(self) -> str:
+        return paths.show(self.keys)
+
+    @property
+    def kind(self) -> str:
+        return "added" if self.old is ABSENT else "removed" if self.new is ABSENT else "changed"
+
+    def as_json(self) -> dict[str, Any]:
+        old, new = (None if side is ABSENT else side for side in (self.old, self.new))
+        return {"path": self.path, "kind": self.kind, "old": old, "new": new}
+
+
+def diff(old: Any, new: Any, at: Keys = ()) -> Iterator[Change]:
+    """Nothing exactly when the canonical forms are equal."""
+    if type(old) is not type(new):  # Python's own == takes True for 1, and 1 for 1.0.
+        yield Change(at, old, new)
+    elif isinstance(old, (dict, list)):
+        for key, before, after in _pairs(old, new):
+            yield from diff(before, after, (*at, key))
+    elif old != new or (isinstance(old, float) and repr(old) != repr(new)):
+        yield Change(at, old, new)
+
+
+def narrow(
+    changes: Iterable[Change], watch: Sequence[Pattern], ignore: Sequence[Pattern]
+) -> Iterator[Change]:
+    """The parts of the changes that are watched and not ignored."""
+    for change in changes:
+        depth = len(change.keys)
+        watching = [pattern for pattern in watch if paths.overlaps(pattern, change.keys)]
+        ignoring = [pattern for pattern in ignore if paths.overlaps(pattern, change.keys)]
+        for ignored in ignoring:
+            if len(ignored) <= depth:
+                watching = [pattern for pattern in watching if _names(pattern, ignored)]
+        if not watching:
+            continue
+        whole = any(len(pattern) <= depth for pattern in watching)
+        if whole and not any(_occurs(ignored[depth:], change) for ignored in ignoring):
+            yield change
+            continue
+        inside = (
+            part
+            for key, before, after in _pairs(change.old, change.new)
+            for part in diff(before, after, (*change.keys, key))
+        )
+        yield from narrow(inside, watching, ignoring)
+        if whole:
+            yield from _outside_containers(change)
+
+
+def _pairs(old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
+    before, after = paths.children(old), paths.children(new)
+    keys = {**before, **after}
+    for key in sorted(keys) if isinstance(old, dict) or isinstance(new, dict) else keys:
+        yield key, before.get(key, ABSENT), after.get(key, ABSENT)
+
+
+def _names(watched: Pattern, ignored: Pattern) -> bool:
+    """Whether a watch asks for an ignored path by name, and not through a parent or a `*`."""
+    last = len(ignored) - 1
+    return len(watched) > last and (watched[last] is not None or ignored[last] is None)
+
+
+def _occurs(pattern: Pattern, change: Change) -> bool:
+    sides = (change.old, change.new)
+    return bool(pattern) and any(next(paths.find(side, pattern), None) for side in sides)
+
+
+def _outside_containers(change: Change) -> Iterator[Change]:
+    """A scalar that gave way to a container, or took its place, is in neither's children."""
+    old, new = (ABSENT if isinstance(s, (dict, list)) else s for s in (change.old, change.new))
+    if old is not ABSENT or new is not ABSENT:
+        yield Change(change.keys, old, new)

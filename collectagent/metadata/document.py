@@ -1,0 +1,75 @@
+"""Metadata documents: reading one, its canonical form and its digest."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from typing import Any
+
+from collectagent.errors import DocumentError
+
+Document = dict[str, Any]
+
+MAX_BYTES = 32 * 1024 * 1024
+MAX_DEPTH = 100
+TOO_BIG = f"is larger than the limit of {MAX_BYTES // 1024**2} MiB"
+TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
+
+
+def parse(text: bytes | str, *, envelope: int = 0) -> Document:
+    """Read a JSON object. The outer `envelope` levels do not count towards the depth limit."""
+    if len(text) > MAX_BYTES:
+        raise DocumentError(TOO_BIG)
+    try:
+        value = json.loads(text, parse_float=_finite, parse_constant=_finite)
+    except RecursionError:
+        raise DocumentError(TOO_DEEP) from None
+    except UnicodeError:
+        raise DocumentError("is not UTF-8 text") from None
+    except ValueError as error:
+        raise DocumentError(f"is not valid JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise DocumentError("is JSON, but not an object")
+    if _deeper_than(MAX_DEPTH + envelope, value):
+        raise DocumentError(TOO_DEEP)
+    return value
+
+
+def canonical(value: Any) -> bytes:
+    """The same bytes for the same data, whatever its key order, spacing or escapes."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def digest(value: Any) -> str:
+    return digest_bytes(canonical(value))
+
+
+def digest_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def as_text(value: Any) -> str:
+    """Strings bare, and everything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError("a number is not finite")
+    return number
+
+
+def _deeper_than(limit: int, document: Document) -> bool:
+    level: list[Any] = [document]
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return False
+    return True
