@@ -1,0 +1,83 @@
+"""The one atomic write, and bounded reads."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from collectagent.metadata.document import MAX_BYTES
+
+PARTIAL_PREFIX = ".collectagent-partial-"
+
+
+def write_atomically(
+    path: Path, data: bytes, mode: int = 0o600, owner: tuple[int, int] = (-1, -1)
+) -> None:
+    """After a crash the file is whole, old or new, and was never more open than `mode`."""
+    partial = path.with_name(PARTIAL_PREFIX + os.urandom(8).hex())
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            if owner != (-1, -1):
+                os.fchown(file.fileno(), *owner)
+            os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    _sync_directory(path.parent)
+
+
+def remove_durably(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        path.unlink()
+        _sync_directory(path.parent)
+
+
+def make_directory(path: Path, mode: int = 0o700) -> None:
+    """Like `mkdir -p`, but no umask leaves a parent open to other users' writes."""
+    if not path.is_dir():
+        make_directory(path.parent, 0o755)
+        path.mkdir(mode, exist_ok=True)
+        _sync_directory(path.parent)
+
+
+def read_bounded(path: Path) -> bytes:
+    """At most one byte more than a document may have, so that its parser refuses the rest."""
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        return file.read(min(size or MAX_BYTES, MAX_BYTES) + 1)
+
+
+def version_of(path: Path | str) -> tuple[int, ...] | None:
+    """Changes when the file does, and costs no read."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def is_leftover(name: str) -> bool:
+    """What editors and package managers leave beside the files that they change."""
+    endings = ("~", ".bak", ".orig", ".rej", ".swp", ".swo", ".tmp", ".old", ".save", ".disabled")
+    endings += (".rpmnew", ".rpmsave", ".rpmorig", ".pacnew", ".pacsave", ".apk-new", ".pyc")
+    name = name.lower()
+    marks = (".dpkg-", ".ucf-", ";", ".save.")
+    return name.startswith((".", "#")) or name.endswith(endings) or any(m in name for m in marks)
+
+
+def explain(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+
+
+def _sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

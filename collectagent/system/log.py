@@ -1,0 +1,114 @@
+"""The log: one line per record, masked, with journald's priorities."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+from collectagent.metadata.paths import Pattern
+from collectagent.metadata.redaction import Redactor, secrets_in
+
+log = logging.getLogger("collectagent")
+
+_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
+_COLOURS = {"red": 31, "green": 32, "yellow": 33}
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+class Secrets:
+    """The documents whose secrets are masked. They are searched only when something is said."""
+
+    def __init__(self) -> None:
+        self._documents: dict[str, Any] = {}
+        self._listed: Sequence[Pattern] = ()
+        self._redactor: Redactor | None = None
+
+    def learn(self, slot: str, document: Any) -> None:
+        """A slot holds one document, so that a long life does not pile them up."""
+        if self._documents.get(slot) != document:
+            self._redactor = None
+        self._documents[slot] = document
+
+    def list_paths(self, listed: Sequence[Pattern]) -> None:
+        if listed != self._listed:
+            self._listed, self._redactor = listed, None
+
+    @property
+    def redactor(self) -> Redactor:
+        if self._redactor is None:
+            found = (
+                secret
+                for held in self._documents.values()
+                for document in (held if isinstance(held, list) else [held])
+                for secret in secrets_in(document, self._listed)
+            )
+            self._redactor = Redactor(found, self._listed)
+        return self._redactor
+
+
+secrets = Secrets()
+
+
+def mask(text: str) -> str:
+    return secrets.redactor.mask(text)
+
+
+def one_line(text: str) -> str:
+    """Text from outside can neither forge a line nor drive a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def paint(text: str, colour: str, stream: TextIO) -> str:
+    plain = not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if plain else f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
+
+
+class Formatter(logging.Formatter):
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__()
+        self._stream = stream
+
+    def format(self, record: logging.LogRecord) -> str:
+        lines = [record.getMessage()]
+        if record.exc_info:
+            lines += self.formatException(record.exc_info).splitlines()
+        prefix = self._prefix(record)
+        return "\n".join(prefix + one_line(mask(line)) for line in lines)
+
+    def _prefix(self, record: logging.LogRecord) -> str:
+        found = os.fstat(self._stream.fileno())
+        if os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}":
+            return f"<{_PRIORITIES.get(record.levelno, 3)}>"
+        time = self.formatTime(record, "%Y-%m-%d %H:%M:%S ")
+        if record.levelno < logging.WARNING:
+            return time
+        colour = "yellow" if record.levelno == logging.WARNING else "red"
+        return time + paint(f"{record.levelname.lower()}: ", colour, self._stream)
+
+
+def set_up(verbose: bool = False, stream: TextIO | None = None) -> None:
+    """Libraries stay silent even when verbose, because they log signed URLs."""
+    handler = logging.StreamHandler(stream or sys.stderr)
+    handler.setFormatter(Formatter(stream or sys.stderr))
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)
+    logging.raiseExceptions = False  # Its report of a failed write would show unmasked arguments.
+
+
+class Complaints:
+    """Logs a lasting problem once, and again only when it changes."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, str] = {}
+
+    def say(self, topic: str, text: str, level: int = logging.WARNING) -> None:
+        log.log(logging.DEBUG if self._said.get(topic) == text else level, "%s", text)
+        self._said[topic] = text
+
+    def settle(self, topic: str) -> bool:
+        """Whether there had been a problem."""
+        return self._said.pop(topic, None) is not None
