@@ -1,0 +1,137 @@
+"""One place's settings (the flags, the file, a block of metadata), checked and typed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from collectagent.config import values as read
+from collectagent.config.settings import BLOCK, INSTANCE_SOURCES, REMOTE_SOURCES, SOURCES
+from collectagent.errors import ConfigError
+
+Reader = Callable[[Any], Any]
+
+_SERVER: dict[str, Reader] = {"ca_certificate": read.file_path, "timeout": read.interval}
+_KEYSTONE: dict[str, Reader] = {
+    **dict.fromkeys(("user_id", "password", "project_id", "region_name"), read.text),
+    "auth_url": read.url,
+    **_SERVER,
+}
+_INSTANCE_DATA: dict[str, Reader] = {
+    "metadata_url": read.url,
+    "config_drive": read.file_path,
+    "timeout": read.interval,
+}
+_FILES = read.several(read.file_path, split=False)
+_SECTIONS: dict[str, dict[str, Reader]] = {
+    "heat_local": {"path": _FILES, "merge": read.boolean},
+    "local": {"path": _FILES},
+    "cfn": {
+        **dict.fromkeys(("stack_name", "access_key_id", "secret_access_key"), read.text),
+        "metadata_url": read.url,
+        "path": read.several(read.resource_path),
+        "heat_metadata_hint": read.file_path,
+        "region": read.text,
+        "credential_file": read.file_path,
+        "role": read.text,
+        **_SERVER,
+    },
+    "heat": {"stack_id": read.text, "resource_name": read.text, **_KEYSTONE},
+    "zaqar": {"queue_id": read.text, **_KEYSTONE},
+    "request": {"metadata_url": read.url, **_SERVER},
+    "ec2": _INSTANCE_DATA,
+    "nova": _INSTANCE_DATA,
+    "completion": {
+        "path": read.several(read.metadata_path),
+        "resource": read.text,
+        "fail_after": read.duration,
+        "timeout": read.interval,
+    },
+    "deployments": {
+        "enabled": read.boolean,
+        "interrupted": read.one_of("fail", "rerun", "wait"),
+        "timeout": read.interval,
+        "hooks_dir": _FILES,
+    },
+}
+READERS: dict[str, Reader] = {
+    "collectors": read.several(read.one_of(*SOURCES)),
+    **dict.fromkeys(("polling_interval", "min_polling_interval", "hook_timeout"), read.interval),
+    **dict.fromkeys(("splay", "stop_grace"), read.duration),
+    "instance_id": read.text,
+    **dict.fromkeys(("hooks_dir", "templates_dir", "render_root", "state_dir"), read.file_path),
+    **dict.fromkeys(("ignore", "secrets"), read.several(read.metadata_path)),
+    "ca_certificate": read.file_path,
+    **dict.fromkeys(("http_proxy", "https_proxy"), read.proxy),
+    "no_proxy": read.several(read.text),
+    **{f"{name}.{key}": r for name, keys in _SECTIONS.items() for key, r in keys.items()},
+}
+# Metadata never chooses what runs, nor a file whose content would be sent somewhere.
+_FROM_METADATA = {
+    *("collectors", "polling_interval", "min_polling_interval", "splay"),
+    *(name for name in READERS if name.partition(".")[0] in REMOTE_SOURCES),
+} - {"cfn.heat_metadata_hint", "cfn.credential_file"}
+
+
+class Layer(NamedTuple):
+    origin: str
+    values: Mapping[str, Any]  # By dotted name. None hides the value of a weaker layer.
+    polled: bool = False
+
+
+def from_person(origin: str, written: Mapping[str, Any]) -> Layer:
+    """Every mistake is an error. An empty value is the same as none."""
+    values: dict[str, Any] = {}
+    for name, value in _flatten(written):
+        if name not in READERS:
+            raise ConfigError(f"{origin}: {_unknown(name)}")
+        if name in values:
+            raise ConfigError(f"{origin}: {name} is set twice: keep one")
+        if value not in (None, ""):
+            values[name] = _read(origin, name, value)
+    return Layer(origin, values)
+
+
+def from_metadata(block: Mapping[str, Any], *, polled: bool) -> Layer:
+    """Heat's block also serves other agents, so what this one does not know is passed over."""
+    origin = f"the polled {BLOCK} block" if polled else "the boot block"
+    values: dict[str, Any] = {}
+    for name, value in _flatten(block):
+        if name == "collectors" and isinstance(value, (list, str)):
+            # Heat names ec2 on every server, whether or not anything answers there.
+            names = value if isinstance(value, list) else value.replace(",", " ").split()
+            value = [n for n in names if n in SOURCES and n not in INSTANCE_SOURCES]
+        if name in _FROM_METADATA:
+            values[name] = None if value in (None, "", []) else _read(origin, name, value)
+    return Layer(origin, values, polled)
+
+
+def _flatten(written: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in written.items():
+        name = _normal(key)
+        if name in _SECTIONS and (value is None or isinstance(value, dict)):
+            yield from ((f"{name}.{_normal(inner)}", v) for inner, v in (value or {}).items())
+        else:
+            yield name, value
+
+
+def _normal(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def _read(origin: str, name: str, value: Any) -> Any:
+    try:
+        return READERS[name](value)
+    except ConfigError as error:
+        raise ConfigError(f"{origin}: {name}: {error}") from None
+
+
+def _unknown(name: str) -> str:
+    import difflib
+
+    if name in _SECTIONS:
+        return f"{name} must hold settings, such as {next(iter(_SECTIONS[name]))}"
+    misplaced = [known for known in READERS if known.rpartition(".")[2] == name.rpartition(".")[2]]
+    close = misplaced or difflib.get_close_matches(name, [*READERS, *_SECTIONS], n=1)
+    hint = f"did you mean {' or '.join(close)}?" if close else "see docs/settings.md"
+    return f"there is no setting {name}: {hint}"

@@ -1,0 +1,91 @@
+"""Reading the places that settings come from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from collectagent.config import layers, values
+from collectagent.config.layers import Layer
+from collectagent.config.resolve import resolve
+from collectagent.config.settings import BLOCK, Settings
+from collectagent.errors import ConfigError, DocumentError
+from collectagent.metadata.document import Document, parse
+from collectagent.metadata.merge import merge
+from collectagent.system.files import explain, read_bounded, version_of
+from collectagent.system.host import system_path
+from collectagent.system.trust import require_trusted
+
+DEFAULT_FILE = "/etc/collectagent/collectagent.yaml"
+
+
+class Loader:
+    """Flags beat the file, which beats the polled block, which beats the boot block."""
+
+    def __init__(self, file: Path | None = None, flags: Mapping[str, Any] | None = None) -> None:
+        self.file = file
+        self._flags = layers.from_person("the command line", flags or {})
+        self.reload()
+
+    def reload(self) -> None:
+        """If the file is bad, the settings stay as they were."""
+        self._own = self.own_layers()
+        self.local = resolve(self._own)  # All that is known without reading any metadata.
+        self._cached: tuple[object, Settings] | None = None
+
+    def own_layers(self) -> list[Layer]:
+        path = self.file or system_path(DEFAULT_FILE)
+        try:
+            if not self.file and not path.exists():
+                return [self._flags]
+            from collectagent.config.yaml_file import read_map  # PyYAML is slow to import.
+
+            require_trusted(path)
+            return [layers.from_person(str(path), read_map(path)), self._flags]
+        except OSError as error:
+            raise ConfigError(f"cannot read the settings file {explain(error)}") from None
+
+    def load(self, polled: Document) -> Settings:
+        """Boot data may be written after the agent has started, so it is looked at each time."""
+        boot_files, hint = self.local.heat_local.path, self.local.cfn.heat_metadata_hint
+        key = (polled, [version_of(path) for path in (*boot_files, hint) if path])
+        if not self._cached or self._cached[0] != key:
+            block = (read_boot_data(boot_files) or {}).get(BLOCK)
+            boot = layers.from_metadata(block if isinstance(block, dict) else {}, polled=False)
+            stack = [boot, layers.from_metadata(polled, polled=True), *self._own]
+            settings = resolve(stack)
+            if hint and not settings.cfn.metadata_url and settings.cfn.path and hint.exists():
+                settings = resolve([*stack, _hint_layer(hint)])
+            self._cached = key, settings
+        return self._cached[1]
+
+
+def read_boot_data(paths: Sequence[Path]) -> Document | None:
+    documents = [read_document(path) for path in paths if version_of(path)]
+    return merge(documents) if documents else None
+
+
+def read_document(path: Path) -> Document:
+    try:
+        require_trusted(path)
+        return parse(read_bounded(path))
+    except OSError as error:
+        raise ConfigError(f"cannot read {explain(error)}") from None
+    except DocumentError as error:
+        raise ConfigError(f"{path} {error}: it must hold one JSON object") from None
+
+
+def _hint_layer(hint: Path) -> Layer:
+    try:
+        require_trusted(hint)
+        written = read_bounded(hint).decode("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise ConfigError(f"cannot read {explain(error)}") from None
+    try:
+        url = values.url(written).rstrip("/")
+    except ConfigError as error:
+        raise ConfigError(f"{hint} {error}") from None
+    has_version = urlsplit(url).path.endswith("/v1")
+    return Layer(str(hint), {"cfn.metadata_url": url + ("/" if has_version else "/v1/")})

@@ -1,0 +1,61 @@
+"""YAML in which every scalar is the text that was typed, so `no` and `0123` stay themselves."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from collectagent.errors import ConfigError
+
+_MAX_BYTES = 1024 * 1024
+_MAX_DEPTH = 5
+
+
+def read_map(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        data = file.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise ConfigError(f"{path} is larger than the limit of 1 MiB")
+    try:
+        root = yaml.compose(data, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        # PyYAML's own text quotes the line, which may hold a secret.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(
+            f"{path}, line {line}: not valid YAML ({error.problem}): indent with spaces, "
+            "and quote a value that has special characters"
+        ) from None
+    except (yaml.YAMLError, RecursionError):
+        raise ConfigError(f"{path} is not YAML text: save it as UTF-8") from None
+    found = _plain(root, path, 0) if root else None
+    if not isinstance(found or {}, dict):
+        raise ConfigError(f"{path} must hold lines of the form `name: value`")
+    return found or {}
+
+
+def _plain(node: yaml.Node, path: Path, depth: int) -> Any:
+    where = f"{path}, line {node.start_mark.line + 1}"
+    if depth > _MAX_DEPTH:
+        raise ConfigError(f"{where}: nested more deeply than any setting is")
+    if not node.tag.startswith("tag:yaml.org"):
+        raise ConfigError(f"{where}: YAML takes a leading ! for a tag: quote the value")
+    if isinstance(node, yaml.ScalarNode):
+        if node.style is None and _has_anchor(node):
+            raise ConfigError(f"{where}: YAML takes a leading & for an anchor: quote the value")
+        return None if node.tag.endswith(":null") else node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, path, depth + 1) for item in node.value]
+    found: dict[str, Any] = {}
+    for key, value in node.value:
+        name = str(_plain(key, path, depth + 1))
+        if name in found:
+            raise ConfigError(f"{path}, line {key.start_mark.line + 1}: {name} is set twice")
+        found[name] = _plain(value, path, depth + 1)
+    return found
+
+
+def _has_anchor(node: yaml.ScalarNode) -> bool:
+    """`password: &x7` is an empty value with an anchor, which nobody means."""
+    return not node.value and node.end_mark.index > node.start_mark.index
