@@ -1,0 +1,71 @@
+"""A server's reply, and what it says when it is an error."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from collectagent.errors import DocumentError, Unavailable
+from collectagent.metadata.document import Document, parse
+
+_MESSAGE = re.compile(rb'<Message>([^<\n]*)|"[mM]essage": *"((?:[^"\\]|\\[^n])*)')
+_CODE = re.compile(rb'<Code>([\w.]+)|"Code": *"([\w.]+)')
+_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)", re.I)
+
+
+class Refusal(Unavailable):
+    """The server answered, with a status that is no success."""
+
+    def __init__(self, message: str, status: int, *, final: bool = False) -> None:
+        super().__init__(message, final=final)
+        self.status = status
+
+
+class Reply(NamedTuple):
+    host: str
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def is_page(self) -> bool:
+        """No cloud API speaks HTML, but proxies and captive portals do."""
+        return bool(_PAGE.match(self.body[:1024]))
+
+    @property
+    def code(self) -> str:
+        return self._find(_CODE)
+
+    @property
+    def message(self) -> str:
+        """Its first line only: Heat's messages go on with a traceback."""
+        return self._find(_MESSAGE)[:300]
+
+    @property
+    def summary(self) -> str:
+        words = f"{self.host} answered {self.status} {self.code}".strip()
+        return f"{words} ({self.message})" if self.message else words
+
+    def require_success(self, advice: Mapping[int, str] | None = None) -> None:
+        if not self.ok:
+            remedy = (advice or {}).get(self.status)
+            raise Refusal(f"{self.summary}: {remedy}" if remedy else self.summary, self.status)
+        if self.status == 200 and self.is_page:
+            raise Unavailable(
+                f"{self.host} answered with a web page: check the URL, and any proxy on the way"
+            )
+
+    def json(self, envelope: int = 0) -> Document:
+        try:
+            return parse(self.body, envelope=envelope)
+        except DocumentError as error:
+            raise Unavailable(f"the reply from {self.host} {error}") from None
+
+    def _find(self, pattern: re.Pattern[bytes]) -> str:
+        match = pattern.search(self.body[:8192])
+        return match[match.lastindex or 0].decode(errors="replace") if match else ""

@@ -1,0 +1,55 @@
+"""Which certificates are trusted, and a requests adapter that trusts exactly those."""
+
+from __future__ import annotations
+
+import functools
+import os
+import ssl
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InsecureRequestWarning
+
+from collectagent.errors import ConfigError
+
+
+class Adapter(HTTPAdapter):
+    """Trusts the system's store and, beside it, the given authorities and REQUESTS_CA_BUNDLE."""
+
+    def __init__(self, authorities: Sequence[Path], *, insecure: bool) -> None:
+        super().__init__(pool_maxsize=1)
+        self._authorities = authorities
+        self._insecure = insecure
+
+    def build_connection_pool_key_attributes(
+        self, request: Any, verify: Any, cert: Any = None
+    ) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, not self._insecure)
+        return host, ({**pool, "ssl_context": self._context} if host["scheme"] == "https" else pool)
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """The base class would add certifi's authorities, and read them for each connection."""
+
+    @functools.cached_property
+    def _context(self) -> ssl.SSLContext:
+        # Not create_default_context: from Python 3.13 that refuses many private authorities.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self._insecure:
+            warnings.simplefilter("ignore", InsecureRequestWarning)
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+            return context
+        context.load_default_certs()
+        bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        for path in (*self._authorities, *([Path(bundle)] if bundle else [])):
+            try:
+                context.load_verify_locations(*((None, path) if path.is_dir() else (path,)))
+            except OSError as error:
+                cause = (
+                    "it is not in PEM form" if isinstance(error, ssl.SSLError) else error.strerror
+                )
+                raise ConfigError(f"cannot use the CA certificate {path}: {cause}") from None
+        return context
