@@ -1,0 +1,53 @@
+"""The sources on this server's disk: its boot data, and an operator's local data."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from pathlib import Path
+
+from collectagent.config.loader import read_document
+from collectagent.errors import ConfigError, Unavailable
+from collectagent.metadata.document import digest
+from collectagent.metadata.merge import merge
+from collectagent.sources.source import Answer, Memo, Source
+from collectagent.system.files import explain, is_leftover, version_of
+
+
+class FileSource(Source):
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.target = digest([str(path) for path in paths])
+        self.paths = paths
+
+    @abc.abstractmethod
+    def files(self) -> list[Path]: ...
+
+    def fetch(self, memo: Memo) -> Answer:
+        try:
+            files = self.files()
+            seen = digest([[str(path), version_of(path)] for path in files])
+            if seen == memo.get("seen"):
+                return Answer(None, memo)
+            return Answer(merge(map(read_document, files)), {"seen": seen})
+        except ConfigError as error:
+            raise Unavailable(str(error), final=True) from None
+        except OSError as error:
+            raise Unavailable(f"cannot read {explain(error)}", final=True) from None
+
+
+class HeatLocalSource(FileSource):
+    name = "heat_local"
+
+    def files(self) -> list[Path]:
+        return [path for path in self.paths if path.exists()]
+
+
+class LocalSource(FileSource):
+    name = "local"
+
+    def files(self) -> list[Path]:
+        """In name order across all the directories. A path may also be a single file."""
+        found = [path for path in self.paths if path.is_file()]
+        for directory in filter(Path.is_dir, self.paths):
+            found += (p for p in directory.iterdir() if p.is_file() and not is_leftover(p.name))
+        return sorted(found, key=lambda path: path.name)

@@ -1,0 +1,90 @@
+"""What the cloud says about the server itself: `ec2`, and Nova's key-value `metadata`."""
+
+from __future__ import annotations
+
+import abc
+import time
+from urllib.parse import quote
+
+from collectagent.cloud.client import Cloud
+from collectagent.cloud.metadata_service import MetadataService
+from collectagent.config.settings import InstanceData
+from collectagent.errors import Unavailable
+from collectagent.metadata.document import Document
+from collectagent.sources import config_drive
+from collectagent.sources.source import Answer, Memo, Source
+from collectagent.system import host
+
+_MOST_REQUESTS = 500
+_DEEPEST = 10
+
+
+class InstanceSource(Source):
+    """From the config drive, else from the metadata service, and once per boot."""
+
+    file_on_drive: str
+
+    def __init__(self, settings: InstanceData, cloud: Cloud) -> None:
+        self.target = f"{settings.metadata_url} {settings.config_drive}"
+        self.address = f"{self.name}.metadata_url"
+        self.settings = settings
+        self.service = MetadataService(cloud.http, settings.metadata_url, settings.timeout)
+
+    def fetch(self, memo: Memo) -> Answer:
+        this_boot = {"boot": host.boot_id()}
+        if memo == this_boot:
+            return Answer(None, memo)
+        found = config_drive.read(self.file_on_drive, self.settings.config_drive)
+        return Answer(self.select(self.ask() if found is None else found), this_boot)
+
+    @abc.abstractmethod
+    def ask(self) -> Document: ...
+
+    def select(self, found: Document) -> Document:
+        return found
+
+
+class NovaSource(InstanceSource):
+    name = "nova"
+    file_on_drive = "openstack/latest/meta_data.json"
+
+    def ask(self) -> Document:
+        reply = self.service.get(self.settings.metadata_url)
+        reply.require_success()
+        return reply.json()
+
+    def select(self, found: Document) -> Document:
+        own = found.get("meta")
+        return own if isinstance(own, dict) else {}
+
+
+class Ec2Source(InstanceSource):
+    name = "ec2"
+    file_on_drive = "ec2/latest/meta-data.json"
+    optional = True
+
+    def ask(self) -> Document:
+        self._allowance = _MOST_REQUESTS
+        self._give_up_at = time.monotonic() + 10 * self.settings.timeout
+        return self._directory(self.settings.metadata_url.rstrip("/") + "/", 0)
+
+    def _directory(self, url: str, depth: int) -> Document:
+        found: Document = {}
+        for line in filter(None, map(str.strip, self._text(url, depth).splitlines())):
+            index, numbered, _ = line.partition("=")  # `0=name` is the directory `0/`.
+            key = index if numbered else line.rstrip("/")
+            if key == "security-credentials":  # They are secret, and expire within hours.
+                continue
+            if numbered or line.endswith("/"):
+                found[key] = self._directory(f"{url}{quote(key, safe=':')}/", depth + 1)
+            else:
+                found[key] = self._text(url + quote(key, safe=":"), depth)
+        return found
+
+    def _text(self, url: str, depth: int) -> str:
+        self._allowance -= 1
+        if self._allowance < 0 or depth > _DEEPEST or time.monotonic() > self._give_up_at:
+            raise Unavailable("the metadata service's listing does not come to an end")
+        reply = self.service.get(url)
+        reply.require_success()
+        return reply.body.decode(errors="replace")
