@@ -1,0 +1,109 @@
+"""The files of the state directory: sealed when written, and set aside when found damaged."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from collectagent.errors import StateError
+from collectagent.metadata.document import canonical, digest, digest_bytes
+from collectagent.system import files
+from collectagent.system.log import log
+
+FORMAT = 1
+_MOST_SET_ASIDE = 20
+
+
+class Damaged(Exception):
+    pass
+
+
+class Disk:
+    def __init__(self, directory: Path, *, writable: bool) -> None:
+        """If it is not writable, every write is skipped: that is what makes a dry run dry."""
+        self.directory = directory
+        self.writable = writable
+        self.warned = False
+        self.changed = False
+
+    def read(self, name: str) -> bytes | None:
+        with self.reporting("read"):
+            try:
+                return (self.directory / name).read_bytes()
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            except IsADirectoryError:
+                return b""
+
+    def names(self, folder: str) -> list[str]:
+        """The JSON files there, without their suffix."""
+        with self.reporting("read"):
+            try:
+                found = os.listdir(os.path.join(self.directory, folder))
+            except (FileNotFoundError, NotADirectoryError):
+                return []
+        return sorted(name[:-5] for name in found if name.endswith(".json"))
+
+    def write(self, name: str, data: bytes) -> None:
+        if self.writable:
+            path = self.directory / name
+            with self.reporting("write"):
+                files.make_directory(path.parent)
+                files.write_atomically(path, data)
+            self.changed = True
+
+    def remove(self, name: str) -> None:
+        if self.writable:
+            with self.reporting("remove"):
+                files.remove_durably(self.directory / name)
+
+    def seal(self, content: Any) -> bytes:
+        """The checksum stands in for checking every field on the way back in."""
+        text = canonical(content)
+        return b'{"format":%d,"sha256":"%s","content":%s}' % (
+            FORMAT,
+            digest_bytes(text).encode(),
+            text,
+        )
+
+    def unseal(self, name: str, data: bytes) -> Any:
+        try:
+            sealed = json.loads(data)
+            if sealed["format"] > FORMAT:
+                raise StateError(
+                    f"{self.directory / name} was written by a newer collectagent (format "
+                    f"{sealed['format']}, not {FORMAT}): upgrade, or use another state_dir"
+                )
+            if sealed["sha256"] == digest(sealed["content"]):
+                return sealed["content"]
+        except (ValueError, LookupError, TypeError, RecursionError):
+            pass
+        raise Damaged
+
+    def set_aside(self, name: str) -> None:
+        """One fault often damages several files, so only the first in a cycle is a warning."""
+        path, aside = self.directory / name, self.directory / "damaged"
+        if not self.warned:
+            fate = f"is damaged and goes to {aside}" if path.exists() else "is missing"
+            log.warning("%s %s: hooks whose record is lost will run again", path, fate)
+        self.warned = True
+        if self.writable and path.exists():
+            with self.reporting("set aside"):
+                files.make_directory(aside)
+                path.replace(aside / name.replace("/", "-"))
+                kept = sorted(filter(Path.is_file, aside.iterdir()), key=os.path.getctime)
+                for old in kept[:-_MOST_SET_ASIDE]:
+                    old.unlink()
+
+    @contextlib.contextmanager
+    def reporting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            denied = isinstance(error, PermissionError)
+            remedy = "run as root, or use --state-dir" if denied else "mend the disk or free space"
+            raise StateError(f"cannot {verb} {files.explain(error)}: {remedy}") from None

@@ -1,0 +1,146 @@
+"""The state directory as a whole."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from collectagent.errors import ConfigError
+from collectagent.metadata.document import digest
+from collectagent.state.disk import Damaged, Disk
+from collectagent.state.folder import Folder
+from collectagent.state.history import History
+from collectagent.state.records import Marker, Signal, State
+from collectagent.state.snapshots import Snapshots
+from collectagent.system import files
+from collectagent.system.trust import require_trusted
+
+_STATE = "state.json"
+_POLLED = "polled"
+_FOLDERS = ("snapshots", "outbox", "deployments", "history")
+_MOST_UNLISTED_MARKERS = 1000
+
+
+class Store:
+    def __init__(self, directory: Path, *, writable: bool = True) -> None:
+        self.directory = directory
+        self.disk = Disk(directory, writable=writable)
+        self.snapshots = Snapshots(self.disk)
+        self.outbox: Folder[Signal] = Folder(self.disk, "outbox", Signal)
+        self.markers: Folder[Marker] = Folder(self.disk, "deployments", Marker, Marker())
+        self.history = History(self.disk)
+        self.runs = directory / "run"
+        self.scripts = directory / "scripts"
+        self._on_disk: bytes | None = None
+
+    def prepare(self) -> None:
+        require_trusted(self.directory)
+        with self.disk.reporting("create"):
+            if not self.directory.is_dir():
+                if self.directory.exists():
+                    raise ConfigError(f"state_dir {self.directory} is not a directory")
+                files.make_directory(self.directory)
+            # A directory that holds other things is not ours to close.
+            if self.directory.stat().st_mode & 0o077 and (
+                (self.directory / _STATE).exists() or not any(self.directory.iterdir())
+            ):
+                self.directory.chmod(0o700)
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[bool]:
+        """Whether it was free. The directory itself is locked, so no lock can be left or lost."""
+        self.disk.warned = False
+        if not self.disk.writable:
+            yield True
+            return
+        self.prepare()
+        with self.disk.reporting("lock"):
+            descriptor = os.open(self.directory, os.O_RDONLY)
+        try:
+            yield _try_to_lock(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def load(self) -> State:
+        self._on_disk = self.disk.read(_STATE)
+        try:
+            if self._on_disk is not None:
+                return State.from_json(self.disk.unseal(_STATE, self._on_disk))
+        except Damaged:
+            self._on_disk = None
+            self.disk.set_aside(_STATE)
+        else:
+            if self.disk.names("snapshots"):
+                self.disk.set_aside(_STATE)
+        return State()
+
+    def save(self, state: State) -> None:
+        """Writes nothing if nothing has changed."""
+        data = self.disk.seal(state.to_json())
+        if data != self._on_disk:
+            self.disk.write(_STATE, data)
+            self._on_disk = data
+
+    def note_poll(self) -> None:
+        """Only a file's time changes, so that an idle poll syncs nothing."""
+        if self.disk.writable:
+            with self.disk.reporting("write"):
+                (self.directory / _POLLED).touch(0o600)
+
+    def polled_at(self) -> float:
+        version = files.version_of(self.directory / _POLLED)
+        return version[2] / 1e9 if version else 0
+
+    def pid_file(self, kind: str) -> Path:
+        return self.directory / f"{kind}.pid"
+
+    def tidy(self, state: State) -> None:
+        """Remove what nothing refers to any more."""
+        if not self.disk.changed:
+            return
+        needed = {state.snapshot, *(reading.snapshot for reading in state.sources.values())}
+        for cursor in state.cursors.values():
+            needed |= {cursor.applied, *cursor.attempted}
+        self.snapshots.keep_only(needed)
+        # A slow replica may list a deployment again after it has gone, so its marker stays long.
+        unlisted = set(self.markers.keys()) - set(map(marker_key, state.deployments))
+        if len(unlisted) > _MOST_UNLISTED_MARKERS:
+            by_age = sorted(unlisted, key=lambda key: (self.markers.get(key) or Marker()).at)
+            for key in by_age[:-_MOST_UNLISTED_MARKERS]:
+                self.markers.remove(key)
+        for folder in (".", *_FOLDERS):
+            # `signal` writes to the outbox without the lock, so a young file may be in use.
+            for partial in (self.directory / folder).glob(files.PARTIAL_PREFIX + "*"):
+                with contextlib.suppress(OSError):
+                    if folder != "outbox" or self.polled_at() - partial.stat().st_mtime > 60:
+                        partial.unlink()
+        self.disk.changed = False
+
+
+def marker_key(deployment: str) -> str:
+    """Heat's UUID, so that an operator can find the file; anything else is hashed."""
+    return deployment if re.fullmatch(r"[0-9a-f-]{36}", deployment) else digest(deployment)
+
+
+def signal_key(signal: Signal) -> str:
+    return (
+        deployment_signal_key(signal.deployment)
+        if signal.deployment
+        else digest([signal.handle_key, signal.id])
+    )
+
+
+def deployment_signal_key(deployment: str) -> str:
+    return f"deployment-{marker_key(deployment)}"
+
+
+def _try_to_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
