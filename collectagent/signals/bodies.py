@@ -1,0 +1,77 @@
+"""What is said to a handle, in its dialect and within its size limit."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from collectagent.metadata.document import Document, as_text
+from collectagent.signals.handles import Handle
+from collectagent.state.records import Signal
+
+SMALL_BODY = 4096  # CloudFormation cannot parse a larger one.
+LARGEST_BODY = 950_000  # Heat refuses 1 MiB.
+LARGEST_MESSAGE = 250_000  # Zaqar refuses 256 KiB.
+_SHORTEST_REASON = 1024
+_CUT = " [...] "
+_STREAMS = ("deploy_stdout", "deploy_stderr")
+
+
+def encode(handle: Handle, signal: Signal) -> bytes:
+    limit = LARGEST_MESSAGE if handle.queue else LARGEST_BODY
+    if handle.dialect == "deployment":
+        body = _deployment_result(signal, limit)
+    else:
+        body = _wait_signal(handle, signal, limit)
+    return json.dumps({"messages": [{"body": body, "ttl": 600}]} if handle.queue else body).encode()
+
+
+def _wait_signal(handle: Handle, signal: Signal, limit: int) -> Document:
+    aws = handle.dialect == "aws"
+    names = ("Status", "UniqueId", "Data", "Reason") if aws else ("status", "id", "data", "reason")
+    data = as_text(signal.data) if aws else signal.data
+    if _size(data) > limit - SMALL_BODY:
+        data = _shorten(as_text(data), limit - SMALL_BODY)
+    fields = [signal.outcome, signal.id, data]
+    room = max(SMALL_BODY - _size(dict(zip(names, [*fields, ""]))), _SHORTEST_REASON)
+    # The start of a reason names the hook, and its end is the error.
+    return dict(zip(names, [*fields, _shorten(signal.reason, room, head=200)]))
+
+
+def _deployment_result(signal: Signal, limit: int) -> Document:
+    result = signal.data
+    if not signal.deployment:
+        streams = dict(zip(_STREAMS, (signal.data, "" if signal.success else signal.reason)))
+        result = {**streams, "deploy_status_code": int(not signal.success)}
+    if _size(result) <= limit:
+        return dict(result)
+    texts = {name: as_text(result.get(name) or "") for name in _STREAMS}
+    room = limit - _size({**result, **dict.fromkeys(_STREAMS, "")})
+    if room < 0:  # An output that was cut would be a wrong answer, so it is a failure instead.
+        reason = f"the deployment's outputs are larger than the {limit} bytes that can be sent"
+        return {"deploy_stdout": "", "deploy_stderr": reason, "deploy_status_code": 1}
+    shorter, longer = sorted(texts, key=lambda name: _size(texts[name]))
+    texts[shorter] = _shorten(texts[shorter], room // 2)
+    texts[longer] = _shorten(texts[longer], room - _size(texts[shorter]))
+    return {**result, **texts}
+
+
+def _shorten(text: str, room: int, head: int = 0) -> str:
+    """Keep as much of the end as fits, measured as JSON, where a character may take 12 bytes."""
+    if _size(text) <= room:
+        return text
+    while head and _size(text[:head]) > room // 3:
+        head //= 2
+    start = text[:head] + _CUT
+    fits, too_many = 0, min(len(text), room) + 1
+    while too_many - fits > 1:
+        middle = (fits + too_many) // 2
+        if _size(start + text[-middle:]) <= room:
+            fits = middle
+        else:
+            too_many = middle
+    return start + text[-fits:] if fits else ""
+
+
+def _size(value: Any) -> int:
+    return len(json.dumps(value))

@@ -1,0 +1,87 @@
+"""One attempt to deliver one signal, and what its reply means."""
+
+from __future__ import annotations
+
+import time
+
+from collectagent.cloud.client import Cloud
+from collectagent.cloud.http import Call
+from collectagent.cloud.reply import Refusal, Reply
+from collectagent.cloud.zaqar import call_queue
+from collectagent.config.settings import Settings
+from collectagent.errors import ConfigError, Unavailable
+from collectagent.signals import bodies, handles
+from collectagent.signals.handles import URL_LIFETIME, Handle
+from collectagent.state.records import Delivery, Signal
+from collectagent.system.log import mask
+
+# Heat answers 500 for ever once a handle is deleted, but also while its engine or Keystone is
+# down. A count and not a time bounds it, so that no clock can end the retries early.
+MOST_SERVER_ERRORS = 120
+_FINAL = (400, 401, 403, 404, 405, 410, 413)
+
+
+class Courier:
+    def __init__(self, settings: Settings, cloud: Cloud) -> None:
+        self._settings = settings
+        self._cloud = cloud
+
+    def attempt(self, signal: Signal) -> Signal:
+        """The signal, with its new status."""
+        try:
+            handle = handles.parse(signal.handle)
+            status = self.send(handle, signal) if handle else "not awaited"
+        except (Unavailable, ConfigError) as error:
+            count = signal.server_errors + (isinstance(error, Refusal) and error.status == 500)
+            final = isinstance(error, Unavailable) and error.final
+            if final or count >= MOST_SERVER_ERRORS:
+                signal = signal._replace(status="refused", at=time.time())
+            return signal._replace(error=mask(str(error)), server_errors=count)
+        return signal._replace(status=status, error="", at=time.time())
+
+    def send(self, handle: Handle, signal: Signal) -> Delivery:
+        body, timeout = bodies.encode(handle, signal), self._settings.completion.timeout
+        call = Call(handle.method, handle.url, handle.headers, body, timeout, handle.insecure)
+        try:
+            reply = self._transmit(handle, call)
+        except Refusal as refusal:  # By Keystone.
+            refusal.final = refusal.status == 401
+            raise
+        if not reply.ok:
+            # Of the real receivers only Swift answers in HTML, and never with 403.
+            by_proxy = reply.is_page and reply.status not in (401, 404)
+            final = reply.status in _FINAL and not by_proxy and reply.code != "RequestTimeout"
+            cause = (
+                "a proxy on the way says so" if by_proxy else _likely_cause(handle, reply.status)
+            )
+            raise Refusal(reply.summary + (cause and f": {cause}"), reply.status, final=final)
+        reply.require_success()
+        return "sent"
+
+    def _transmit(self, handle: Handle, call: Call) -> Reply:
+        if not handle.login:
+            return self._cloud.http.send(call)
+        if handle.queue:
+            call = call._replace(headers={"Content-Type": "application/json"})
+            return call_queue(self._cloud.keystone, handle.login, handle.queue, call)
+        service = "orchestration" if handle.url.startswith("/") else ""
+        return self._cloud.keystone.send(handle.login, call, service)
+
+
+def _likely_cause(handle: Handle, status: int) -> str:
+    age = handle.age
+    if status == 403 and age is not None and age > URL_LIFETIME:
+        return (
+            f"the handle has most likely expired. Heat signed it {age / 60:.0f} minutes ago, and "
+            "Keystone accepts it for 15 unless the operator raises [credential] auth_ttl. "
+            "Do that, finish sooner, or use a native handle"
+        )
+    if status == 401 and "X-Auth-Token" in handle.headers:
+        return "its token has most likely expired (after an hour, by default): use HEAT_SIGNAL"
+    if status in (401, 403):
+        return "the handle has expired or been replaced, or its URL was altered on the way here"
+    if status in (404, 410):
+        return "the handle or its stack has been deleted"
+    if status == 500:
+        return "Heat says this when it is unwell, but also when the handle has been deleted"
+    return ""
