@@ -1,0 +1,143 @@
+"""`collectagent sandbox FILE`: serve a file as Heat would, and show the signals that come back."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import shlex
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from collectagent.errors import ConfigError, Exit
+from collectagent.system.files import explain, make_directory
+from collectagent.testing.sandbox import Received, Sandbox
+from collectagent.testing.sandbox.agent_settings import write_agent_settings
+from collectagent.testing.sandbox.metadata_file import MetadataFile
+
+_TICK = 0.2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", type=Path, help="the metadata, in YAML or JSON")
+    parser.add_argument(
+        "--port", metavar="N", type=int, default=0, help="listen here (default: any free port)"
+    )
+    parser.add_argument(
+        "--dir",
+        metavar="DIR",
+        type=Path,
+        help="keep the agent's settings and state here (default: a temporary directory)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    file = MetadataFile(arguments.file)
+    beside_file = file.path.absolute().parent
+    hooks_dir = Path(arguments.hooks_dir or beside_file / "hooks.d").absolute()
+    with contextlib.ExitStack() as cleanup:
+        stop_requests = cleanup.enter_context(_noting_stop_requests())
+        sandbox = cleanup.enter_context(_listen(arguments.port))
+        try:
+            directory = cleanup.enter_context(_private_directory(arguments.dir))
+            make_directory(hooks_dir, 0o755)
+            settings = write_agent_settings(
+                directory, beside_file / "templates", sandbox.block()["cfn"]
+            )
+        except OSError as error:
+            raise ConfigError(f"cannot set up the sandbox: {explain(error)}") from None
+        follower = _Follower(file, sandbox)
+        # Before every answer too, so that a poll just after a save sees it.
+        sandbox.intercept = lambda request, connection: follower.catch_up()
+        sandbox.on_signal = _show_signal
+        command = ["collectagent", "--config", settings, "--hooks-dir", hooks_dir, "--once"]
+        _say(f"Serving {file.path} at {sandbox.url} until Ctrl-C. In another terminal, run:")
+        _say(shlex.join(map(str, command)))
+        while not stop_requests:
+            time.sleep(_TICK)
+            follower.catch_up()
+    return Exit.OK
+
+
+class _Follower:
+    """Keeps the sandbox's metadata in step with the file."""
+
+    def __init__(self, file: MetadataFile, sandbox: Sandbox) -> None:
+        self._file = file
+        self._sandbox = sandbox
+        self._additions = {
+            "os-collect-config": sandbox.block(),
+            "completion-handle": sandbox.new_handle(age=None),
+        }
+        self._lock = threading.Lock()
+        self._serve()
+
+    def catch_up(self) -> None:
+        with self._lock:
+            try:
+                if self._file.reload():
+                    self._serve()
+            except ConfigError as error:
+                _say(f"{error}; still serving the last good version", sys.stderr)
+
+    def _serve(self) -> None:
+        metadata = dict(self._file.document)
+        for key, value in self._additions.items():
+            metadata.setdefault(key, value)
+        self._sandbox.metadata = metadata
+
+
+def _listen(port: int) -> Sandbox:
+    if not 0 <= port <= 65535:
+        raise ConfigError(f"--port must be from 0 to 65535, not {port}")
+    try:
+        return Sandbox(port=port, record=False)
+    except OSError as error:
+        problem = f"cannot listen on port {port}: {explain(error)}"
+        raise ConfigError(f"{problem}; choose another --port") from None
+
+
+@contextlib.contextmanager
+def _private_directory(chosen: Path | None) -> Iterator[Path]:
+    if chosen:
+        make_directory(chosen.absolute())
+        yield chosen.absolute()
+    else:
+        with tempfile.TemporaryDirectory(prefix="collectagent-sandbox-") as temporary:
+            yield Path(temporary)
+
+
+@contextlib.contextmanager
+def _noting_stop_requests() -> Iterator[list[int]]:
+    """Handlers only take a note, so that a second Ctrl-C cannot cut the clean-up short."""
+    noted: list[int] = []
+    previous = {
+        number: signal.signal(number, lambda number, frame: noted.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield noted
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _show_signal(received: Received) -> None:
+    fields = {"id": received.id, "reason": received.reason, "data": received.data}
+    shown = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in fields.items())
+    _say(" ".join(("SUCCESS" if received.success else "FAILURE", *shown)))
+
+
+def _say(line: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    printable = "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)
+    encoding = stream.encoding or "utf-8"
+    with contextlib.suppress(OSError):  # A reader that has gone must not cost the agent its reply.
+        stream.write(printable.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+        stream.flush()

@@ -1,0 +1,146 @@
+"""Stacks on devcloud's real Heat, driven through its API."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import requests
+
+DEVCLOUD = Path(__file__).resolve().parents[2] / "devcloud"
+PATIENCE = 90
+
+
+def devcloud(*arguments, check=True):
+    # By its own #! line: Heat needs a newer Python than the oldest that these tests run on.
+    command = [str(DEVCLOUD / "devcloud"), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0 or not check, f"devcloud {arguments[0]} failed:\n{done.stderr}"
+    return done
+
+
+def eventually(probe, what, timeout=PATIENCE):
+    """The first true value of `probe()`."""
+    deadline = time.monotonic() + timeout
+    while not (found := probe()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
+        time.sleep(0.2)
+    return found
+
+
+class Cloud:
+    def __init__(self):
+        self.env = json.loads(devcloud("env", "--json").stdout)
+        self.cfn_url = self.env["HEAT_CFN_URL"]
+        self._stacks = []
+        self._session = requests.Session()
+        self._session.trust_env = False
+        self._log_in()
+
+    def create(self, template, /, **parameters):
+        """Start a stack from a path or the name of one of devcloud's templates; do not wait."""
+        template = DEVCLOUD / "templates" / template
+        name = f"test-{template.stem}-{uuid.uuid4().hex[:8]}"
+        body = {"stack_name": name, "template": template.read_text(), "parameters": parameters}
+        stack = Stack(self, name, self.call("POST", "", body)["stack"]["id"], template)
+        self._stacks.append(stack)
+        return stack
+
+    def call(self, method, path, body=None):
+        url = f"{self.env['HEAT_URL']}/stacks{path}"
+        reply = self._session.request(method, url, json=body, timeout=PATIENCE)
+        if not reply.ok:
+            raise requests.HTTPError(f"{method} {url}: {reply.status_code} {reply.text}")
+        return reply.json() if reply.content else None
+
+    def close(self):
+        """Ask for every stack's deletion. Heat carries that out while later tests run."""
+        for stack in self._stacks:
+            with contextlib.suppress(requests.HTTPError):  # The test deleted it itself.
+                stack.delete(wait=False)
+        self._session.close()
+
+    def _log_in(self):
+        env = self.env
+        user = {
+            "name": env["OS_USERNAME"],
+            "password": env["OS_PASSWORD"],
+            "domain": {"name": env["OS_USER_DOMAIN_NAME"]},
+        }
+        project = {
+            "name": env["OS_PROJECT_NAME"],
+            "domain": {"name": env["OS_PROJECT_DOMAIN_NAME"]},
+        }
+        identity = {"methods": ["password"], "password": {"user": user}}
+        body = {"auth": {"identity": identity, "scope": {"project": project}}}
+        reply = self._session.post(f"{env['OS_AUTH_URL']}/auth/tokens", json=body, timeout=PATIENCE)
+        reply.raise_for_status()
+        self._session.headers["X-Auth-Token"] = reply.headers["X-Subject-Token"]
+
+
+class Stack:
+    def __init__(self, cloud, name, stack_id, template):
+        self.name = name
+        self.id = stack_id
+        self._cloud = cloud
+        self._template = template
+        self._path = f"/{name}/{stack_id}"
+
+    @property
+    def status(self):
+        return self._summary()["stack_status"]
+
+    def update(self, template=None, /, **parameters):
+        """Start an update; other parameters keep their values. Old metadata lasts a little yet."""
+        if template:
+            self._template = DEVCLOUD / "templates" / template
+        body = {"template": self._template.read_text(), "parameters": parameters}
+        self._cloud.call("PATCH", self._path, body)
+
+    def show(self):
+        stack = self._cloud.call("GET", self._path)["stack"]
+        resources = self._cloud.call("GET", f"{self._path}/resources")["resources"]
+        return {
+            "name": self.name,
+            "id": self.id,
+            "status": stack["stack_status"],
+            "reason": stack["stack_status_reason"],
+            "outputs": {o["output_key"]: o["output_value"] for o in stack.get("outputs", [])},
+            "resources": {r["resource_name"]: r["resource_status"] for r in resources},
+        }
+
+    def wait(self, timeout=PATIENCE):
+        """What `show` gives once the current action has completed or failed."""
+        eventually(lambda: not self.status.endswith("_IN_PROGRESS"), f"{self.name} to end", timeout)
+        return self.show()
+
+    def resource(self, name):
+        return self._cloud.call("GET", f"{self._path}/resources/{name}")["resource"]
+
+    def metadata(self, resource):
+        return self._cloud.call("GET", f"{self._path}/resources/{resource}/metadata")["metadata"]
+
+    def boot_metadata(self, resource, timeout=PATIENCE):
+        """The resource's metadata as soon as it is built: a guest's cfn-init-data."""
+
+        def built():
+            stack = self._summary()
+            if self.resource(resource)["resource_status"] in ("CREATE_COMPLETE", "UPDATE_COMPLETE"):
+                return True
+            assert not stack["stack_status"].endswith("_FAILED"), stack["stack_status_reason"]
+            return False
+
+        eventually(built, f"{resource} to be built", timeout)
+        return self.metadata(resource)
+
+    def delete(self, wait=True):
+        self._cloud.call("DELETE", self._path)
+        if wait:
+            eventually(lambda: self.status == "DELETE_COMPLETE", f"{self.name} to be deleted")
+
+    def _summary(self):
+        return self._cloud.call("GET", f"{self._path}?resolve_outputs=false")["stack"]

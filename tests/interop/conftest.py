@@ -1,0 +1,51 @@
+import contextlib
+import fcntl
+import os
+
+import pytest
+
+from tests.interop.cloud import Cloud, devcloud
+
+
+@pytest.fixture(scope="session")
+def devcloud_running(tmp_path_factory):
+    """Leaves the servers as it found them, whichever of xdist's workers comes first or last."""
+    run_directory = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        run_directory = run_directory.parent
+    started_here = run_directory / "devcloud-started"
+    this_user = run_directory / f"devcloud-user-{os.getpid()}"
+    try:
+        with one_worker_at_a_time(run_directory):
+            this_user.touch()
+            if devcloud("status", check=False).stdout.count(": down,") == 2:
+                started_here.touch()
+            devcloud("up")
+        yield
+    finally:
+        with one_worker_at_a_time(run_directory):
+            this_user.unlink()
+            if started_here.exists() and not any(run_directory.glob("devcloud-user-*")):
+                devcloud("down")
+                started_here.unlink()
+
+
+@pytest.fixture
+def cloud(devcloud_running):
+    """Real Heat. The stacks that a test creates are deleted after it."""
+    with contextlib.closing(Cloud()) as cloud:
+        yield cloud
+
+
+@pytest.fixture(scope="module")
+def module_cloud(devcloud_running):
+    """The same, for stacks that the tests of a module share."""
+    with contextlib.closing(Cloud()) as cloud:
+        yield cloud
+
+
+@contextlib.contextmanager
+def one_worker_at_a_time(directory):
+    with (directory / "devcloud-lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,40 @@
+"""The protocol tests against the sandbox."""
+
+import pytest
+
+from collectagent.testing.sandbox import Sandbox
+from tests.protocol import AWKWARD, Handle, HeatProtocol, Server
+
+
+class SandboxHeat:
+    def __init__(self, sandbox):
+        self._sandbox = sandbox
+        sandbox.metadata = {"extra": AWKWARD, "os-collect-config": sandbox.block("heat")}
+
+    def node(self):
+        return self._sandbox.block()["cfn"], self._sandbox.metadata
+
+    def handle(self, kind):
+        offer = self._sandbox.new_handle(kind)
+        return Handle(offer, lambda: {signal.id: signal.data for signal in self._signals(offer)})
+
+    def server(self, transport):
+        name = f"by-{transport}"
+        return Server(
+            self._sandbox.block("heat")["heat"],
+            self._sandbox.deployment_inputs(transport, name),
+            lambda: next((signal.success for signal in reversed(self._signals(name))), None),
+        )
+
+    def _signals(self, handle):
+        return [signal for signal in self._sandbox.signals if signal.handle == handle]
+
+
+@pytest.fixture(scope="module")
+def heat():
+    with Sandbox() as sandbox:
+        yield SandboxHeat(sandbox)
+
+
+class TestSandbox(HeatProtocol):
+    pass
