@@ -18,7 +18,7 @@ def devcloud_running(tmp_path_factory):
     try:
         with one_worker_at_a_time(run_directory):
             this_user.touch()
-            if devcloud("status", check=False).stdout.count(": down,") == 2:
+            if "heat: down," in devcloud("status", check=False).stdout:
                 started_here.touch()
             devcloud("up")
         yield
