@@ -1,0 +1,162 @@
+"""Control files, and putting a rendered file in place."""
+
+import grp
+import os
+import pwd
+import stat
+
+import pytest
+
+from collectagent.apply import templates
+from collectagent.apply.templates import TemplateError
+from collectagent.system.log import log
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+
+
+@pytest.fixture
+def rendered(tmp_path):
+    def render(text="new", control=None):
+        source = tmp_path / "templates/etc"
+        source.mkdir(parents=True, exist_ok=True)
+        (source / "x").write_text(text)
+        (source / "x.oac").write_bytes((control or "").encode())
+        [file] = templates.render(source.parent, {}, tmp_path / "root")
+        return file
+
+    return render
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    said = []
+    monkeypatch.setattr(log, "warning", lambda text, *values: said.append(text % values))
+    return said
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.lstat().st_mode)
+
+
+def test_a_new_file_is_0644_whatever_the_umask(rendered, tmp_path):
+    file = rendered()
+    assert (file.name, file.target, file.difference()) == ("/etc/x", tmp_path / "root/etc/x", "new")
+    earlier = os.umask(0)
+    try:
+        file.write()
+    finally:
+        os.umask(earlier)
+    assert (file.target.read_text(), mode_of(file.target)) == ("new", 0o644)
+    assert mode_of(file.target.parent) == 0o755
+    assert file.difference() == ""
+
+
+def test_an_existing_file_keeps_its_mode_unless_the_control_file_sets_one(rendered):
+    rendered("old", "mode: 0640").write()
+    file = rendered("new")
+    assert file.difference() == "content"
+    file.write()
+    assert mode_of(file.target) == 0o640
+    assert rendered("new", "mode: 0600").difference() == "mode 0640 to 0600"
+    assert rendered("NEW", "mode: 0600").difference() == "content, mode 0640 to 0600"
+
+
+@pytest.mark.parametrize(
+    ("control", "mode"),
+    [
+        ("mode: 0600", 0o600),
+        ("mode: 0", 0),
+        ('mode: "0600"', 0o600),
+        ("mode: '640'", 0o640),
+        ("mode: 0o600", 0o600),
+        ("\ufeff# secret\r\n\r\nMode: 0600  \r\n", 0o600),
+    ],
+)
+def test_a_mode_is_read_as_it_was_meant(rendered, warnings, control, mode):
+    file = rendered(control=control)
+    file.write()
+    assert (mode_of(file.target), warnings) == (mode, [])
+
+
+def test_a_decimal_mode_keeps_its_old_meaning_with_a_warning(rendered, warnings):
+    assert rendered(control="mode: 400").attributes.mode == 0o620
+    assert "mode 400 is decimal, and gives 0620" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("control", "cause"),
+    [
+        ("mode: 600", "with its leading 0"),
+        ("mode: 04755", "from 0000 to 0777"),
+        ("mode: true", "from 0000 to 0777"),
+        ("mode:0600", "lines of the form"),
+        ("body: x", "there is no key body"),
+        ("allow_empty: maybe", "neither true nor false"),
+        ("owner: no-such-user", "there is no user no-such-user"),
+        ("group: 99999999999999999999", "there is no group"),
+        ("owner: [root]", "must be text"),
+        ("mode: 0600\n\towner: root", "line 2: not valid YAML"),
+        ("#" * 70_000, "larger than the limit"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_control_file_is_named_with_its_cause(rendered, control, cause):
+    with pytest.raises(TemplateError, match=rf"x\.oac.*{cause}"):
+        rendered(control=control)
+
+
+def test_a_control_file_without_a_template_gets_a_warning(rendered, warnings, tmp_path):
+    rendered()
+    (tmp_path / "templates/etc/y.oac").write_text("mode: 0600")
+    rendered()
+    assert "y.oac controls nothing" in warnings[0]
+
+
+@as_root
+@pytest.mark.parametrize("spelling", ["{name}", "{id}", "'{id}'"])
+def test_an_owner_is_a_name_or_an_id_and_is_kept_afterwards(rendered, spelling):
+    user = pwd.getpwnam("nobody")
+    owner = spelling.format(name=user.pw_name, id=user.pw_uid)
+    group = spelling.format(name=grp.getgrgid(user.pw_gid).gr_name, id=user.pw_gid)
+    rendered().write()
+    file = rendered(control=f"owner: {owner}\ngroup: {group}")
+    assert file.difference() == f"owner 0 to {user.pw_uid}, group 0 to {user.pw_gid}"
+    file.write()
+    rendered("later").write()
+    assert (file.target.stat().st_uid, file.target.stat().st_gid) == (user.pw_uid, user.pw_gid)
+
+
+def test_an_empty_file_is_removed_only_when_the_control_file_says_so(rendered):
+    assert rendered("\n", "allow_empty: false").content == b"\n"
+    rendered("").write()
+    file = rendered("", "allow_empty: false")
+    assert (file.content, file.difference()) == (None, "removed")
+    file.write()
+    assert not file.target.exists()
+    assert file.difference() == ""
+
+
+def test_a_symlink_is_replaced_and_what_it_named_is_left_alone(rendered, tmp_path):
+    file = rendered()
+    file.target.parent.mkdir(parents=True)
+    (tmp_path / "elsewhere").write_text("old")
+    (tmp_path / "elsewhere").chmod(0o600)
+    file.target.symlink_to(tmp_path / "elsewhere")
+    assert file.difference() == "not a regular file"
+    file.write()
+    assert (file.target.read_text(), mode_of(file.target)) == ("new", 0o600)
+    assert (tmp_path / "elsewhere").read_text() == "old"
+
+
+def test_a_failed_write_is_explained_and_leaves_nothing_behind(rendered):
+    file = rendered()
+    file.target.mkdir(parents=True)
+    with pytest.raises(TemplateError, match=r"/etc/x: cannot write .*Is a directory"):
+        file.write()
+    assert os.listdir(file.target.parent) == ["x"]
+
+
+def test_the_digest_covers_the_content_and_the_control_file(rendered):
+    cases = [("a", ""), ("b", ""), ("a", "mode: 0600"), ("", ""), ("", "allow_empty: no")]
+    assert len({rendered(*case).digest for case in cases}) == len(cases)
+    assert rendered("a", "# a comment").digest == rendered("a").digest
