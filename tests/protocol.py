@@ -1,11 +1,13 @@
-"""What Heat does on the wire. The same tests run against the sandbox and against real Heat.
+"""What the cloud does on the wire. The same tests run against the sandbox and the real servers.
 
 A subclass of HeatProtocol supplies a `heat` fixture with:
 
 - `node()`: a cfn block and the metadata that it leads to, which has AWKWARD under `extra`;
 - `handle(kind)`: a new handle's `offer`, and `stored()`, the id-to-data map of its signals;
 - `server(transport)`: a heat `block`, and the `inputs` of a deployment whose `outcome()` is
-  None until it is signalled, and then whether it succeeded.
+  None until it is signalled, and then whether it succeeded;
+- `pushed(source)`: the `request` or `zaqar` `block` of a server, and `change()`, which gives that
+  server new metadata and returns it.
 
 Real Heat's minute of silence over a misshapen AWS signal is left to the sandbox's own tests.
 """
@@ -16,6 +18,7 @@ import http.client
 import json
 import shlex
 import time
+import uuid
 from collections import namedtuple
 from urllib.parse import quote, unquote, urlsplit
 from xml.etree import ElementTree
@@ -36,6 +39,7 @@ OVERSIZED = "x" * 1024 * 1024
 Answer = namedtuple("Answer", "status phrase headers body")
 Handle = namedtuple("Handle", "offer stored")
 Server = namedtuple("Server", "block inputs outcome")
+Pushed = namedtuple("Pushed", "block change")
 
 
 def send(method, url, body=None, content_type=JSON, token=None, headers=()):
@@ -129,9 +133,33 @@ def settled(handle, count):
     return handle.stored()
 
 
+class Queue:
+    """A Zaqar queue, reached with the credentials that Heat hands to a guest."""
+
+    def __init__(self, credentials, name=None):
+        self.token, endpoint = token_and_endpoint(credentials, "messaging")
+        self.url = f"{endpoint}/v2/queues/{name or credentials['queue_id']}/messages"
+        self.headers = {"Client-ID": str(uuid.uuid4())}
+
+    def call(self, method, query="", body=None):
+        return send(method, self.url + query, body, token=self.token, headers=self.headers)
+
+    def post(self, *bodies):
+        return self.call("POST", "", {"messages": [{"body": b, "ttl": 600} for b in bodies]})
+
+    def page(self, query="?echo=true&limit=20"):
+        answer = self.call("GET", query)
+        assert answer.status == 200, answer.body
+        return json.loads(answer.body)
+
+    def bodies(self, *query):
+        return [message["body"] for message in self.page(*query)["messages"]]
+
+
 class Polls:
     @pytest.fixture(scope="class")
-    def node(self, heat):
+    @classmethod
+    def node(cls, heat):
         return heat.node()
 
     @pytest.fixture
@@ -222,7 +250,8 @@ class Polls:
 
 class AwsHandles:
     @pytest.fixture(scope="class")
-    def aws_handle(self, heat):
+    @classmethod
+    def aws_handle(cls, heat):
         return heat.handle("aws")
 
     @pytest.mark.parametrize("content_type", [None, JSON, "text/plain"])
@@ -267,7 +296,8 @@ class AwsHandles:
 
 class NativeHandles:
     @pytest.fixture(scope="class")
-    def token_handle(self, heat):
+    @classmethod
+    def token_handle(cls, heat):
         return heat.handle("token")
 
     @pytest.fixture
@@ -344,11 +374,13 @@ class NativeHandles:
 
 class Servers:
     @pytest.fixture(scope="class")
-    def server(self, heat):
+    @classmethod
+    def server(cls, heat):
         return heat.server("HEAT_SIGNAL")
 
     @pytest.fixture(scope="class")
-    def session(self, server):
+    @classmethod
+    def session(cls, server):
         return token_and_endpoint(server.block)
 
     def test_heat_block_has_heats_keys(self, server):
@@ -397,7 +429,9 @@ class Servers:
         assert send("GET", by_name + path, token=token).status == 404
         answer = send("GET", by_name, token=token)
         assert answer.status == 302
-        assert answer.headers["Location"] == f"{endpoint}/stacks/{server.block['stack_id']}"
+        assert answer.headers["Location"].endswith(f"/stacks/{server.block['stack_id']}")
+        # It leads into the project of the stack's owner, where a guest may not go.
+        assert send("GET", answer.headers["Location"] + path, token=token).status == 403
 
     def test_deployment_fails_by_heat_signal(self, server):
         inputs = by_short_name(server.inputs)
@@ -430,5 +464,138 @@ class Servers:
         assert server.outcome() is True
 
 
-class HeatProtocol(Polls, AwsHandles, NativeHandles, Servers):
+class Swift:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def pushed_object(cls, heat):
+        return heat.pushed("request")
+
+    @pytest.fixture
+    def url(self, pushed_object):
+        return pushed_object.block["metadata_url"]
+
+    def test_object_holds_the_metadata_without_an_envelope(self, url):
+        assert json.loads(send("GET", url).body)["os-collect-config"] == {
+            "collectors": ["request", "local"],
+            "request": {"metadata_url": url},
+        }
+
+    def test_etag_is_bare_and_a_match_gets_304_with_the_objects_time(self, url):
+        first = send("GET", url)
+        assert first.headers["ETag"].isalnum()
+        again = send("GET", url, headers={"If-None-Match": first.headers["ETag"]})
+        assert (again.status, again.body) == (304, b"")
+        assert again.headers["X-Timestamp"] == first.headers["X-Timestamp"]
+
+    def test_new_version_has_a_new_etag_and_a_later_time(self, pushed_object, url):
+        old = send("GET", url).headers
+        metadata = pushed_object.change()
+        new = send("GET", url, headers={"If-None-Match": old["ETag"]})
+        assert json.loads(new.body) == metadata
+        assert new.headers["ETag"] != old["ETag"]
+        assert float(new.headers["X-Timestamp"]) > float(old["X-Timestamp"])
+
+    def test_temp_url_is_bound_to_its_method_and_its_expiry(self, url):
+        assert send("HEAD", url).status == 200
+        assert send("PUT", url, {}).status == 401
+        assert send("GET", url.replace("temp_url_expires=2", "temp_url_expires=3")).status == 401
+        assert send("GET", url.partition("?")[0]).status == 401
+
+    def test_swift_handle_keeps_every_put_and_takes_aws_keys_for_success(self, heat):
+        handle = heat.handle("swift")
+        assert send("POST", handle.offer, {}).status == 401
+        for data in ("first", "again"):
+            assert send("PUT", handle.offer, {"id": "a", "data": data}, None).status == 201
+        assert send("PUT", handle.offer, aws_signal(Status="FAILURE")).status == 201
+        assert settled(handle, 2) == {"a": "again", "3": None}
+
+    def test_deployment_fails_by_temp_url(self, heat):
+        server = heat.server("TEMP_URL_SIGNAL")
+        inputs = by_short_name(server.inputs)
+        assert inputs["signal_verb"] == "PUT"
+        assert send("PUT", inputs["signal_id"], {"deploy_status_code": 3}).status == 201
+        eventually(lambda: server.outcome() is not None, "the deployment to end", 20)
+        assert server.outcome() is False
+
+
+class Zaqar:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def pushed_queue(cls, heat):
+        return heat.pushed("zaqar")
+
+    @pytest.fixture
+    def queue(self, pushed_queue):
+        """A new one, in the same project."""
+        return Queue(pushed_queue.block, uuid.uuid4().hex)
+
+    def test_zaqar_block_has_heats_keys(self, pushed_queue):
+        assert set(pushed_queue.block) == {
+            *("auth_url", "user_id", "password", "project_id", "region_name", "queue_id")
+        }
+
+    def test_guest_may_list_its_queue_and_delete_by_id(self, pushed_queue):
+        queue = Queue(pushed_queue.block)
+        metadata = pushed_queue.change()
+        assert metadata in queue.bodies()
+        ids = [message["id"] for message in queue.page()["messages"]]
+        for _ in range(2):
+            assert queue.call("DELETE", "?ids=" + ",".join(ids)).status == 204
+            assert queue.page() == {"messages": [], "links": []}
+
+    def test_unknown_queue_is_empty(self, queue):
+        assert queue.page() == {"messages": [], "links": []}
+
+    def test_pages_come_oldest_first_and_even_the_last_has_a_link(self, queue):
+        assert queue.post(*range(13)).status == 201
+        assert queue.bodies("?echo=true") == list(range(10))
+        [link] = queue.page("?echo=true")["links"]
+        following = "?" + urlsplit(link["href"]).query
+        assert link["rel"] == "next"
+        assert queue.bodies(following) == [10, 11, 12]
+        assert len(queue.page(following)["links"]) == 1
+
+    def test_own_messages_are_hidden_without_echo(self, queue):
+        queue.post(AWKWARD)
+        assert (queue.bodies(""), queue.bodies()) == ([], [AWKWARD])
+
+    def test_pop_takes_the_oldest(self, queue):
+        queue.post("old", "new")
+        [popped] = json.loads(queue.call("DELETE", "?pop=1").body)["messages"]
+        assert (popped["body"], queue.bodies()) == ("old", ["new"])
+
+    @pytest.mark.parametrize(("count", "statuses"), [(20, (200, 204)), (21, (400, 400))])
+    def test_request_covers_at_most_twenty_messages(self, queue, count, statuses):
+        ids = ",".join(str(uuid.uuid4()) for _ in range(count))
+        answers = queue.call("GET", f"?limit={count}"), queue.call("DELETE", f"?ids={ids}")
+        assert tuple(answer.status for answer in answers) == statuses
+
+    @pytest.mark.parametrize(("excess", "status"), [(0, 201), (1, 400)])
+    def test_post_holds_at_most_256_kib(self, queue, excess, status):
+        envelope = len(json.dumps({"messages": [{"body": "", "ttl": 600}]}))
+        assert queue.post("x" * (256 * 1024 - envelope + excess)).status == status
+
+    def test_queue_needs_a_token_and_a_client_id(self, queue):
+        assert send("GET", queue.url, token="wrong", headers=queue.headers).status == 401
+        assert send("GET", queue.url, token=queue.token).status == 400
+        assert send("GET", queue.url, token=queue.token, headers={"Client-ID": "me"}).status == 400
+
+    def test_zaqar_transport_takes_a_message_with_native_keys(self, heat):
+        handle = heat.handle("zaqar")
+        offer = json.loads(handle.offer["signal"])
+        assert set(offer) == {
+            *("auth_url", "username", "user_id", "password"),
+            *("project_id", "domain_id", "region_name", "queue_id"),
+        }
+        assert Queue(offer).post({"id": "a", "data": "x"}).status == 201
+        assert settled(handle, 1) == {"a": "x"}
+
+    def test_deployment_fails_by_zaqar(self, heat):
+        server = heat.server("ZAQAR_SIGNAL")
+        assert Queue(by_short_name(server.inputs)).post({"deploy_status_code": 3}).status == 201
+        eventually(lambda: server.outcome() is not None, "the deployment to end", 20)
+        assert server.outcome() is False
+
+
+class HeatProtocol(Polls, AwsHandles, NativeHandles, Servers, Swift, Zaqar):
     pass

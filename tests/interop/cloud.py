@@ -13,6 +13,13 @@ import requests
 
 DEVCLOUD = Path(__file__).resolve().parents[2] / "devcloud"
 PATIENCE = 90
+# Heat's name for the transport that each source reads.
+TRANSPORTS = {
+    "cfn": "POLL_SERVER_CFN",
+    "heat": "POLL_SERVER_HEAT",
+    "request": "POLL_TEMP_URL",
+    "zaqar": "ZAQAR_MESSAGE",
+}
 
 
 def devcloud(*arguments, check=True):
@@ -39,6 +46,7 @@ class Cloud:
         self._stacks = []
         self._session = requests.Session()
         self._session.trust_env = False
+        self._session.headers["Accept"] = "application/json"
         self._log_in()
 
     def create(self, template, /, **parameters):
@@ -55,7 +63,7 @@ class Cloud:
         reply = self._session.request(method, url, json=body, timeout=PATIENCE)
         if not reply.ok:
             raise requests.HTTPError(f"{method} {url}: {reply.status_code} {reply.text}")
-        return reply.json() if reply.content else None
+        return reply.json() if method in ("GET", "POST") else None
 
     def close(self):
         """Ask for every stack's deletion. Heat carries that out while later tests run."""

@@ -1,9 +1,12 @@
-"""The protocol tests against real Heat. If one fails here, the sandbox has to follow."""
+"""The protocol tests against the real servers. If one fails here, the sandbox has to follow."""
+
+import json
+import uuid
 
 import pytest
 
-from tests.interop.cloud import eventually
-from tests.protocol import AWKWARD, Handle, HeatProtocol, Server
+from tests.interop.cloud import TRANSPORTS, eventually
+from tests.protocol import AWKWARD, Handle, HeatProtocol, Pushed, Server
 
 NEVER_ENOUGH_SIGNALS = 100
 
@@ -21,6 +24,10 @@ class RealHeat:
         }, metadata
 
     def handle(self, kind):
+        if kind == "swift":
+            stack = self._cloud.create("swift-wait.yaml", count=NEVER_ENOUGH_SIGNALS)
+            offer = stack.boot_metadata("config")["handle"]["ref"]
+            return Handle(offer, lambda: json.loads(stack.show()["outputs"]["data"] or "{}") or {})
         if kind == "aws":
             stack = self._cloud.create("compute.yaml", Count=NEVER_ENOUGH_SIGNALS)
             offer = stack.boot_metadata("NovaCompute0Config")["completion-handle"]
@@ -50,6 +57,19 @@ class RealHeat:
         return Server(
             block, inputs, lambda: outcomes.get(stack.resource("first")["resource_status"])
         )
+
+    def pushed(self, source):
+        stack = self._cloud.create(
+            "deployments.yaml", config_transport=TRANSPORTS[source], signal_transport="NO_SIGNAL"
+        )
+        stack.wait()
+
+        def change():
+            stack.update(message=uuid.uuid4().hex)
+            assert stack.wait()["status"] == "UPDATE_COMPLETE"
+            return stack.metadata("server")
+
+        return Pushed(stack.metadata("server")["os-collect-config"][source], change)
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,17 @@
 """The protocol tests against the sandbox."""
 
+import contextlib
+
 import pytest
 
 from collectagent.testing.sandbox import Sandbox
-from tests.protocol import AWKWARD, Handle, HeatProtocol, Server
+from tests.protocol import AWKWARD, Handle, HeatProtocol, Pushed, Server
 
 
 class SandboxHeat:
-    def __init__(self, sandbox):
-        self._sandbox = sandbox
+    def __init__(self, exits):
+        self._exits = exits
+        self._sandbox = sandbox = exits.enter_context(Sandbox())
         sandbox.metadata = {"extra": AWKWARD, "os-collect-config": sandbox.block("heat")}
 
     def node(self):
@@ -26,14 +29,25 @@ class SandboxHeat:
             lambda: next((signal.success for signal in reversed(self._signals(name))), None),
         )
 
+    def pushed(self, source):
+        sandbox = self._exits.enter_context(Sandbox())
+        sandbox.metadata = {"os-collect-config": sandbox.block(source), "version": 0}
+
+        def change():
+            sandbox.metadata["version"] += 1
+            sandbox.publish()
+            return sandbox.metadata
+
+        return Pushed(sandbox.block(source)[source], change)
+
     def _signals(self, handle):
         return [signal for signal in self._sandbox.signals if signal.handle == handle]
 
 
 @pytest.fixture(scope="module")
 def heat():
-    with Sandbox() as sandbox:
-        yield SandboxHeat(sandbox)
+    with contextlib.ExitStack() as exits:
+        yield SandboxHeat(exits)
 
 
 class TestSandbox(HeatProtocol):

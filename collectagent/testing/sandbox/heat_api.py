@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from http import HTTPStatus
 
+from collectagent.testing.sandbox.credentials import new_id
 from collectagent.testing.sandbox.json_body import read_json_body
 from collectagent.testing.sandbox.keystone import Keystone
 from collectagent.testing.sandbox.messages import Refusal, Reply, Request, json_reply
@@ -24,6 +25,8 @@ class HeatApi:
         ]
         keystone.services["orchestration"] = f"/v1/{stack.project}"
         self._stack_url = f"{origin}/v1/{stack.project}/stacks/{stack.identity}"
+        # Guests have a project of their own, but Heat's redirects name that of the stack's owner.
+        self._owners_url = f"{origin}/v1/{new_id()}/stacks/{stack.identity}"
         self._stack = stack
         self._keystone = keystone
 
@@ -34,7 +37,7 @@ class HeatApi:
         self._authenticate(request, project)
         if stack not in (self._stack.name, self._stack.id):
             raise _not_found("Stack", stack)
-        return Reply(302, b"", {"Location": self._stack_url})
+        return Reply(302, b"", {"Location": self._owners_url})
 
     def _metadata(self, request: Request, project: str, stack: str, resource: str) -> Reply:
         user = self._authenticate(request, project)
