@@ -13,8 +13,13 @@ Document = dict[str, Any]
 
 MAX_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 100
+MAX_VALUES = 1_000_000  # Three bytes of JSON can take seventy of memory.
 TOO_BIG = f"is larger than the limit of {MAX_BYTES // 1024**2} MiB"
 TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
+TOO_MANY = f"has more than the limit of {MAX_VALUES:,} values"
+TOO_HUNGRY = "needs more memory than this process may use"
+
+_SLICE = 256 * 1024
 
 
 def parse(text: bytes | str, *, envelope: int = 0) -> Document:
@@ -22,7 +27,11 @@ def parse(text: bytes | str, *, envelope: int = 0) -> Document:
     if len(text) > MAX_BYTES:
         raise DocumentError(TOO_BIG)
     try:
+        if _has_too_many_values(text):
+            raise DocumentError(TOO_MANY)
         value = json.loads(text, parse_float=_finite, parse_constant=_finite)
+    except MemoryError:
+        raise DocumentError(TOO_HUNGRY) from None
     except RecursionError:
         raise DocumentError(TOO_DEEP) from None
     except UnicodeError:
@@ -59,6 +68,22 @@ def _finite(text: str) -> float:
     if not math.isfinite(number):
         raise ValueError("a number is not finite")
     return number
+
+
+def _has_too_many_values(text: bytes | str) -> bool:
+    """Counted before parsing, by the commas and opening brackets that are outside strings."""
+    if len(text) <= MAX_VALUES:
+        return False
+    data = text if isinstance(text, bytes) else text.encode(errors="replace")
+    data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    values = quotes = 0
+    for start in range(0, len(data), _SLICE):
+        pieces = data[start : start + _SLICE].split(b'"')
+        values += sum(map(b"".join(pieces[quotes % 2 :: 2]).count, b",[{"))
+        quotes += len(pieces) - 1
+        if values > MAX_VALUES:
+            return True
+    return False
 
 
 def _deeper_than(limit: int, document: Document) -> bool:
