@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from collectagent.config import values as read
 from collectagent.config.settings import BLOCK, INSTANCE_SOURCES, REMOTE_SOURCES, SOURCES
 from collectagent.errors import ConfigError
+from collectagent.system.log import log
 
 Reader = Callable[[Any], Any]
 
@@ -34,6 +36,8 @@ _SECTIONS: dict[str, dict[str, Reader]] = {
         "region": read.text,
         "credential_file": read.file_path,
         "role": read.text,
+        "instance_identity": read.boolean,
+        "dialect": read.one_of("aws", "heat"),
         **_SERVER,
     },
     "heat": {"stack_id": read.text, "resource_name": read.text, **_KEYSTONE},
@@ -70,7 +74,7 @@ READERS: dict[str, Reader] = {
 _FROM_METADATA = {
     *("collectors", "polling_interval", "min_polling_interval", "splay"),
     *(name for name in READERS if name.partition(".")[0] in REMOTE_SOURCES),
-} - {"cfn.heat_metadata_hint", "cfn.credential_file"}
+} - {"cfn.heat_metadata_hint", "cfn.credential_file", "cfn.instance_identity", "cfn.dialect"}
 
 
 class Layer(NamedTuple):
@@ -79,16 +83,16 @@ class Layer(NamedTuple):
     polled: bool = False
 
 
-def from_person(origin: str, written: Mapping[str, Any]) -> Layer:
-    """Every mistake is an error. An empty value is the same as none."""
+def from_person(origin: str, written: Mapping[str, Any], base: Path | None = None) -> Layer:
+    """Every mistake is an error. An empty value is the same as none. Paths start from `base`."""
     values: dict[str, Any] = {}
     for name, value in _flatten(written):
         if name not in READERS:
             raise ConfigError(f"{origin}: {_unknown(name)}")
         if name in values:
             raise ConfigError(f"{origin}: {name} is set twice: keep one")
-        if value not in (None, ""):
-            values[name] = _read(origin, name, value)
+        if not _is_blank(value):
+            values[name] = _read(origin, name, value, base)
     return Layer(origin, values)
 
 
@@ -100,9 +104,17 @@ def from_metadata(block: Mapping[str, Any], *, polled: bool) -> Layer:
         if name == "collectors" and isinstance(value, (list, str)):
             # Heat names ec2 on every server, whether or not anything answers there.
             names = value if isinstance(value, list) else value.replace(",", " ").split()
+            names = [_normal(str(written)) for written in names]
             value = [n for n in names if n in SOURCES and n not in INSTANCE_SOURCES]
-        if name in _FROM_METADATA:
-            values[name] = None if value in (None, "", []) else _read(origin, name, value)
+        if name not in _FROM_METADATA:
+            continue
+        try:
+            values[name] = None if _is_blank(value) or value == [] else _read(origin, name, value)
+        except ConfigError as error:
+            if not polled:
+                raise
+            # Stopping here would end the polls that could bring the correction.
+            log.warning("%s; that setting is passed over", error)
     return Layer(origin, values, polled)
 
 
@@ -119,8 +131,16 @@ def _normal(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 
-def _read(origin: str, name: str, value: Any) -> Any:
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _read(origin: str, name: str, value: Any, base: Path | None = None) -> Any:
     try:
+        if READERS[name] is read.file_path:
+            return read.file_path(value, base)
+        if READERS[name] is _FILES:
+            return read.several(lambda item: read.file_path(item, base), split=False)(value)
         return READERS[name](value)
     except ConfigError as error:
         raise ConfigError(f"{origin}: {name}: {error}") from None

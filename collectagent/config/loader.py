@@ -25,7 +25,7 @@ class Loader:
     """Flags beat the file, which beats the polled block, which beats the boot block."""
 
     def __init__(self, file: Path | None = None, flags: Mapping[str, Any] | None = None) -> None:
-        self.file = file
+        self.file = file and file.absolute()  # A daemon reloads it from another directory.
         self._flags = layers.from_person("the command line", flags or {})
         self.reload()
 
@@ -43,7 +43,7 @@ class Loader:
             from collectagent.config.yaml_file import read_map  # PyYAML is slow to import.
 
             require_trusted(path)
-            return [layers.from_person(str(path), read_map(path)), self._flags]
+            return [layers.from_person(str(path), read_map(path), path.parent), self._flags]
         except OSError as error:
             raise ConfigError(f"cannot read the settings file {explain(error)}") from None
 
@@ -56,8 +56,8 @@ class Loader:
             boot = layers.from_metadata(block if isinstance(block, dict) else {}, polled=False)
             stack = [boot, layers.from_metadata(polled, polled=True), *self._own]
             settings = resolve(stack)
-            if hint and not settings.cfn.metadata_url and settings.cfn.path and hint.exists():
-                settings = resolve([*stack, _hint_layer(hint)])
+            if hint and not settings.cfn.metadata_url and settings.cfn.path:
+                settings = resolve([*stack, hint_layer(hint)])
             self._cached = key, settings
         return self._cached[1]
 
@@ -77,10 +77,12 @@ def read_document(path: Path) -> Document:
         raise ConfigError(f"{path} {error}: it must hold one JSON object") from None
 
 
-def _hint_layer(hint: Path) -> Layer:
+def hint_layer(hint: Path) -> Layer:
     try:
-        require_trusted(hint)
         written = read_bounded(hint).decode("utf-8-sig", errors="replace")
+        require_trusted(hint)
+    except FileNotFoundError:
+        return Layer(str(hint), {})
     except OSError as error:
         raise ConfigError(f"cannot read {explain(error)}") from None
     try:

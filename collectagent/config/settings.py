@@ -42,6 +42,8 @@ class Cfn(NamedTuple):
     region: str = ""
     credential_file: Path | None = None
     role: str = ""
+    instance_identity: bool = False  # Pass over AWS_* variables and an unnamed role.
+    dialect: str = "aws"  # Of the cfn-* commands, where AWS's and Heat's clash.
     ca_certificate: Path | None = None
     timeout: float = 10
 

@@ -54,9 +54,11 @@ def boolean(value: Any) -> bool:
     return word in ("true", "yes", "on", "1")
 
 
-def file_path(value: Any) -> Path:
+def file_path(value: Any, base: Path | None = None) -> Path:
     """Absolute, because a daemon and its hooks run in other directories."""
-    return Path(os.path.abspath(os.path.expanduser(text(value))))
+    if not (written := text(value)):
+        raise ConfigError("must be the name of a file or a directory")
+    return Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(written))))
 
 
 def url(value: Any) -> str:

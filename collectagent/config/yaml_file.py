@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,11 @@ def read_map(path: Path) -> dict[str, Any]:
     try:
         root = yaml.compose(data, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
-        # PyYAML's own text quotes the line, which may hold a secret.
+        # PyYAML's own text quotes the line, which may hold a secret. So may an alias's name.
+        problem = re.sub(r" '[^'<]{3,}'", "", error.problem or "")
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(
-            f"{path}, line {line}: not valid YAML ({error.problem}): indent with spaces, "
+            f"{path}, line {line}: not valid YAML ({problem}): indent with spaces, "
             "and quote a value that has special characters"
         ) from None
     except (yaml.YAMLError, RecursionError):
