@@ -6,22 +6,30 @@ only when the newest is on disk.
 
 from __future__ import annotations
 
-from typing import Any
+import time
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Call
+from collectagent.cloud.http import Call, http_time
 from collectagent.cloud.keystone import Login
 from collectagent.cloud.reply import Reply
 from collectagent.cloud.zaqar import call_queue
 from collectagent.config.settings import Credential, Zaqar
 from collectagent.errors import Unavailable
-from collectagent.metadata.document import Document
+from collectagent.metadata.deployments import listed_in
 from collectagent.sources.keyring import Keyring
+from collectagent.sources.overtaking import Seen
 from collectagent.sources.source import Answer, Memo, Source
 
 _PAGE = 10  # Zaqar's own default, and so within any cloud's limit.
 _MOST_PAGES = 500
+
+
+class _Message(NamedTuple):
+    id: str
+    posted: float  # By Zaqar's clock: a guest's may jump, above all at boot.
+    body: Any
 
 
 class ZaqarSource(Source):
@@ -42,23 +50,36 @@ class ZaqarSource(Source):
         login = Login(
             self._settings.auth_url, user, self._settings.project_id, self._settings.region_name
         )
-        ids, newest = self._list(login)
+        messages = self._list(login)
+        ids = [message.id for message in messages]
+        # What was read before is listed again if its deletion failed.
+        unread = messages[ids.index(memo["last"]) + 1 :] if memo.get("last") in ids else messages
+        newest, seen = None, Seen(memo.get("listed", ()), memo.get("moved", {}))
+        for _, posted, body in unread:
+            if not isinstance(body, dict):
+                continue
+            if later := seen.after({deployment.id for deployment in listed_in(body)}, posted):
+                newest, seen = body, later
         if newest is None and not memo:
-            raise Unavailable("the queue is empty: Heat fills it at the stack's next update")
-        return Answer(newest, acknowledge=(lambda: self._delete(login, ids)) if ids else None)
+            raise Unavailable("the queue is empty: Heat fills it when a deployment next changes")
+        if not ids:
+            return Answer(None, memo)
+        return Answer(newest, {"last": ids[-1], **seen._asdict()}, lambda: self._delete(login, ids))
 
-    def _list(self, login: Login) -> tuple[list[str], Document | None]:
-        ids: list[str] = []
-        newest, marker = None, ""
+    def _list(self, login: Login) -> list[_Message]:
+        messages: list[_Message] = []
+        marker = ""
         for _ in range(_MOST_PAGES):
             reply = self._call(login, "GET", f"?echo=true&limit={_PAGE}{marker}")
             page: Any = reply.json(envelope=3)
+            now = http_time(reply.headers.get("Date", "")) or time.time()
             try:
-                for message in page["messages"]:
-                    ids.append(str(message["id"]))
-                    newest = message["body"] if isinstance(message["body"], dict) else newest
+                messages += (
+                    _Message(str(item["id"]), now - item["age"], item["body"])
+                    for item in page["messages"]
+                )
                 if len(page["messages"]) < _PAGE:
-                    return ids, newest
+                    return messages
                 following = next(link["href"] for link in page["links"] if link["rel"] == "next")
                 marker = "&marker=" + following.split("marker=")[1].partition("&")[0]
             except (LookupError, TypeError, AttributeError, StopIteration):
