@@ -1,0 +1,144 @@
+"""os-apply-config: render templates from metadata files, or print one key."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from collectagent import __version__
+from collectagent.compat.os_tools import keys, logs
+from collectagent.compat.os_tools.json_files import read_value
+from collectagent.errors import AgentError, ConfigError
+from collectagent.metadata.document import Document, as_text
+from collectagent.metadata.merge import merge
+from collectagent.system.host import system_path
+from collectagent.system.log import log, secrets, set_up
+
+_NOT_A_BOOLEAN = 255
+_TEMPLATE_ROOTS = (
+    "/usr/libexec/os-apply-config/templates",
+    "/opt/stack/os-apply-config/templates",
+    "/opt/stack/os-config-applier/templates",
+)
+_FALLBACKS = (
+    "/var/cache/heat-cfntools/last_metadata",
+    "/var/lib/heat-cfntools/cfn-init-data",
+    "/var/lib/cloud/data/cfn-init-data",
+)
+_LIST = "/var/lib/os-collect-config/os_config_files.json"
+_BACKUP_LIST = "/var/run/os-collect-config/os_config_files.json"
+
+
+def main(argv: list[str]) -> int:
+    options = _parser().parse_args(argv)
+    if options.print_templates:
+        print(options.templates)
+        return 0
+    set_up()
+    if os.geteuid() == 0:
+        logs.copy_to_file(system_path("/var/log/os-apply-config.log"))
+    try:
+        document = _metadata(options)
+        if options.key:
+            _print_key(document, options)
+        elif options.boolean_key:
+            value = keys.find(document, options.boolean_key)
+            return int(not value) if isinstance(value, bool) else _NOT_A_BOOLEAN
+        else:
+            _install(document, options)
+    except AgentError as error:
+        log.error("%s", error)
+        return 1
+    return 0
+
+
+def _metadata(options: argparse.Namespace) -> Document:
+    named = [name for name in options.metadata or _listed(options.os_config_files) if name]
+    for name in named:
+        if not os.path.exists(name):
+            log.warning("skipping the metadata file %s, which does not exist", name)
+    files = filter(os.path.exists, [*options.fallback_metadata, *named])
+    values = (read_value(Path(name)) for name in files)
+    return merge(value for value in values if isinstance(value, dict))
+
+
+def _listed(list_file: str) -> list[str]:
+    if "OS_CONFIG_FILES" in os.environ:
+        return os.environ["OS_CONFIG_FILES"].split(":")
+    names = _read_list(Path(list_file))
+    if not names and list_file == _default_list():
+        return _read_list(system_path(_BACKUP_LIST))
+    return names
+
+
+def _read_list(path: Path) -> list[str]:
+    names = read_value(path) if os.path.exists(path) else []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{path} must hold a JSON list of file names")
+    return names
+
+
+def _print_key(document: Document, options: argparse.Namespace) -> None:
+    if options.boolean_key:
+        log.warning("--boolean-key is ignored, because --key is given")
+    if options.type not in keys.TYPES:
+        raise ConfigError(f"there is no --type {options.type}: use {', '.join(keys.TYPES)}")
+    if (value := keys.find(document, options.key)) is not None:
+        keys.require_type(options.key, value, options.type)
+    elif (value := options.key_default) is None:
+        raise ConfigError(f"key {options.key} does not exist in the metadata")
+    sys.stdout.buffer.write(as_text(value).encode(errors="replace") + b"\n")
+
+
+def _install(document: Document, options: argparse.Namespace) -> None:
+    from collectagent.apply import templates  # Scripts ask for many keys, and need none of this.
+    from collectagent.system.control import Control
+
+    secrets.learn("metadata", document)
+    context = keys.subhash(document, options.subhash)
+    directory, root, control = Path(options.templates), Path(options.output), Control()
+    if not options.templates:  # Path would take it for the current directory.
+        return
+    with control.listening():
+        files = templates.render(directory, context, root, control=control, partials=Path())
+        for file in () if options.validate else files:
+            if difference := file.difference():
+                verb = "deleting" if file.content is None else "writing"
+                log.info("%s %s (%s)", verb, file.target, difference)
+                file.write()
+    log.info("success")
+
+
+def _default_templates() -> str:
+    roots = [system_path(root) for root in _TEMPLATE_ROOTS]
+    found = next(filter(os.path.isdir, roots), roots[0])
+    return os.environ.get("OS_CONFIG_APPLIER_TEMPLATES", str(found))
+
+
+def _default_list() -> str:
+    return os.environ.get("OS_CONFIG_FILES_PATH", str(system_path(_LIST)))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "os-apply-config",
+        description="Merge JSON metadata files, and render templates from them or print a key.",
+    )
+    add = parser.add_argument
+    add("-t", "--templates", default=_default_templates(), help="the tree (%(default)s)")
+    add("-o", "--output", default=str(system_path("/")), help="the root to write under")
+    add("-m", "--metadata", nargs="*", action="extend", help="files, in place of OS_CONFIG_FILES")
+    fallbacks = [str(system_path(name)) for name in _FALLBACKS]
+    add("--fallback-metadata", nargs="*", default=fallbacks, help="files merged under the others")
+    add("--os-config-files", default=_default_list(), help="a JSON list of metadata files")
+    add("-v", "--validate", action="store_true", help="render, but write nothing")
+    add("-s", "--subhash", default="", help="render from the map at this dotted key")
+    add("--key", help="print the value at this dotted key")
+    add("--type", default="default", help=f"what it must look like: {', '.join(keys.TYPES)}")
+    add("--key-default", help="printed if the key is missing or null")
+    add("--boolean-key", help="exit 0 if it is true, 1 if it is false, and otherwise 255")
+    add("--print-templates", action="store_true", help="print the tree's path")
+    add("--version", action="version", version=f"collectagent {__version__}")
+    return parser

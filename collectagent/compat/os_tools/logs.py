@@ -1,0 +1,45 @@
+"""The places besides stderr to which the replaced tools log."""
+
+from __future__ import annotations
+
+import logging
+import os
+from pathlib import Path
+
+from collectagent.system.files import explain
+from collectagent.system.host import system_path
+from collectagent.system.log import Formatter, log, mask, one_line
+
+
+def copy_to_file(path: Path) -> str:
+    """Why it cannot, if it cannot: a log must not hold up the work."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o640)
+    except OSError as error:
+        return f"cannot log to {explain(error)}"
+    stream = os.fdopen(descriptor, "a", encoding="utf-8")
+    handler = logging.StreamHandler(stream)
+    handler.setFormatter(Formatter(stream))
+    log.addHandler(handler)
+    return ""
+
+
+def copy_to_syslog(facility: str) -> str:
+    """The same. journald listens on this socket too."""
+    from logging.handlers import SysLogHandler
+
+    number = SysLogHandler.facility_names.get(facility.lower().removeprefix("log_"))
+    if number is None:
+        return f"cannot log to syslog: there is no facility {facility}"
+    try:
+        handler = SysLogHandler(str(system_path("/dev/log")), number)
+    except OSError as error:
+        return f"cannot log to syslog: {explain(error)}"
+    handler.setFormatter(_Bare())
+    log.addHandler(handler)
+    return ""
+
+
+class _Bare(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"os-collect-config[{os.getpid()}]: {one_line(mask(record.getMessage()))}"
