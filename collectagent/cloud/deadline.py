@@ -14,7 +14,10 @@ class DeadlinePassed(BaseException):
 
 @contextlib.contextmanager
 def deadline(seconds: float) -> Iterator[None]:
-    """For the main thread, which is the only one that the agent has."""
+    """For the main thread, which is the only one that the agent has.
+
+    A name's look-up cannot be interrupted, so it may overrun by the resolver's own timeouts.
+    """
     earlier = signal.signal(signal.SIGALRM, _expire)
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds)

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import errno
-import http.client
-import os
-import socket
-import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 import requests
 import tenacity
-import urllib3
 
 from collectagent import __version__
+from collectagent.cloud import failures
 from collectagent.cloud.deadline import DeadlinePassed, deadline
 from collectagent.cloud.reply import Reply
+from collectagent.cloud.route import Route as Route
 from collectagent.cloud.tls import Adapter
-from collectagent.config.settings import REMOTE_SOURCES, Settings
 from collectagent.errors import Unavailable
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG
 from collectagent.system.control import Control
@@ -31,7 +25,6 @@ from collectagent.system.log import log
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 5
 _LONGEST_RETRY_AFTER = 600
-_FAILURES = (OSError, ValueError, urllib3.exceptions.HTTPError, http.client.HTTPException)
 
 
 class Call(NamedTuple):
@@ -39,26 +32,11 @@ class Call(NamedTuple):
     url: str
     headers: Mapping[str, str] = {}
     body: bytes | None = None
-    timeout: float = 10  # For everything, from the name's look-up to the last byte.
+    timeout: float = 10  # For the whole exchange, redirects included.
     insecure: bool = False
     direct: bool = False  # Never through a proxy.
     follow: bool = True  # Redirects.
     anonymous: bool = False  # It has no credentials to leak, so it may be sent to another host.
-
-
-class Route(NamedTuple):
-    """How this server reaches the cloud. Polls and signals share it."""
-
-    authorities: tuple[Path, ...] = ()
-    http_proxy: str = ""
-    https_proxy: str = ""
-    no_proxy: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, settings: Settings) -> Route:
-        sections = (settings, *(getattr(settings, name) for name in REMOTE_SOURCES))
-        authorities = tuple(s.ca_certificate for s in sections if s.ca_certificate)
-        return cls(authorities, settings.http_proxy, settings.https_proxy, settings.no_proxy)
 
 
 class Http:
@@ -68,7 +46,6 @@ class Http:
         self._route = route or Route()
         self._control = control or Control()
         self._adapters: dict[bool, Adapter] = {}
-        self._proxies: dict[tuple[str, str], dict[str, str]] = {}
         self._quiet_until: dict[str, float] = {}
 
     def use(self, route: Route) -> None:
@@ -81,7 +58,6 @@ class Http:
         for adapter in self._adapters.values():
             adapter.close()
         self._adapters.clear()
-        self._proxies.clear()
 
     def send(self, call: Call) -> Reply:
         """Any status is a reply. Unavailable means that there was none."""
@@ -95,11 +71,12 @@ class Http:
         except DeadlinePassed:
             self.close()
             raise Unavailable(
-                f"{host} did not answer in full within {call.timeout:g} s: "
-                "check the route and the firewall, or raise the timeout"
+                f"{host} did not answer in full within {call.timeout:g} s: {failures.TOO_SLOW}"
             ) from None
-        except _FAILURES as error:
-            raise Unavailable(_explain(error, host)) from None
+        except failures.FAILURES as error:
+            if isinstance(error, (requests.exceptions.SSLError, requests.exceptions.ProxyError)):
+                self.close()  # A hook may be about to install the CA that is missing.
+            raise Unavailable(failures.describe(error, host)) from None
         log.debug("%s %s%s: %s", call.method, host, urlsplit(call.url).path, reply.status)
         if reply.status in (429, 503):
             self._quiet_until[host] = time.monotonic() + _retry_after(reply)
@@ -121,7 +98,7 @@ class Http:
 
     # A server may close a kept-alive connection just as it is used, so a drop gets one more try.
     @tenacity.retry(
-        retry=tenacity.retry_if_exception(lambda error: _was_dropped(error)),
+        retry=tenacity.retry_if_exception(failures.was_dropped),
         stop=tenacity.stop_after_attempt(2),
         reraise=True,
     )
@@ -135,37 +112,32 @@ class Http:
         request.prepare_auth(None)  # From a user and password in the URL.
         if call.insecure not in self._adapters:
             self._adapters[call.insecure] = Adapter(self._route.authorities, insecure=call.insecure)
-        proxies = {} if call.direct else self._proxies_for(call.url)
-        response = self._adapters[call.insecure].send(request, stream=True, proxies=proxies)
+        proxy = "" if call.direct else self._route.proxy_for(call.url)
+        response = self._adapters[call.insecure].send(
+            request,
+            stream=True,
+            proxies={"all": proxy} if proxy else {},
+            # A dead address leaves half of the time for the host's next one.
+            timeout=(call.timeout / 2, call.timeout),
+        )
         with response:
             host = host_of(call.url)
             return Reply(host, response.status_code, response.headers, _read(response, host))
 
-    def _proxies_for(self, url: str) -> dict[str, str]:
-        scheme, host = origin = urlsplit(url).scheme, host_of(url)
-        if origin not in self._proxies:
-            chosen = self._route.https_proxy if scheme == "https" else self._route.http_proxy
-            inherited = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-            exempt = ",".join([*self._route.no_proxy, inherited])
-            exempt += "," + exempt.replace("[", "").replace("]", "")
-            bare = f"{scheme}://{host}/"
-            found = {scheme: chosen} if chosen else requests.utils.get_environ_proxies(bare, exempt)
-            self._proxies[origin] = (
-                {} if requests.utils.should_bypass_proxies(bare, exempt) else found
-            )
-        return self._proxies[origin]
-
 
 def host_of(url: str) -> str:
     """The host and the port, without a user or a password."""
-    return urlsplit(url).netloc.rpartition("@")[2]
+    try:
+        return urlsplit(url).netloc.rpartition("@")[2]
+    except ValueError:
+        return "a malformed address"
 
 
 def http_time(text: str) -> float | None:
-    parts = parsedate_tz(text)
     try:
-        return mktime_tz(parts) if parts else None
-    except (ValueError, OverflowError):
+        parts = parsedate_tz(text)
+        return float(mktime_tz(parts)) if parts else None
+    except (ValueError, OverflowError, IndexError):
         return None
 
 
@@ -195,44 +167,3 @@ def _retry_after(reply: Reply) -> float:
         return min(float(written), _LONGEST_RETRY_AFTER)
     now = http_time(reply.headers.get("Date", "")) or time.time()
     return min((http_time(written) or now) - now, _LONGEST_RETRY_AFTER)
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _was_dropped(error: BaseException) -> bool:
-    drops = (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError)
-    return isinstance(error, requests.ConnectionError) and any(
-        isinstance(cause, drops) for cause in _causes(error)
-    )
-
-
-def _explain(error: BaseException, host: str) -> str:
-    """In our own words, because the libraries' include the whole URL."""
-    proxied = isinstance(error, requests.exceptions.ProxyError)
-    peer = f"the proxy for {host}" if proxied else host
-    for cause in _causes(error):
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return (
-                f"the TLS certificate of {peer} is not trusted ({cause.verify_message}): "
-                "if a private CA signed it, name that in the ca_certificate setting"
-            )
-        if isinstance(cause, ssl.SSLError):
-            return f"the TLS handshake with {peer} failed ({cause.reason}): does it speak https?"
-        if isinstance(cause, socket.gaierror):
-            return f"cannot look up the name of {peer} ({cause.strerror}): check the URL and DNS"
-        if isinstance(cause, http.client.IncompleteRead):
-            return f"the reply from {peer} was cut short"
-        if isinstance(cause, (ConnectionResetError, BrokenPipeError)):
-            return f"{peer} closed the connection without answering"
-        if isinstance(cause, OSError) and cause.errno in errno.errorcode:
-            return (
-                f"cannot connect to {peer} ({cause.strerror}): "
-                "check that it is up, and that this server can reach it"
-            )
-    if proxied:
-        return f"{peer} refused to connect to it: check the proxy's rules, or use no_proxy"
-    return f"the exchange with {peer} failed ({type(error).__name__})"

@@ -11,7 +11,12 @@ from collectagent.metadata.document import Document, parse
 
 _MESSAGE = re.compile(rb'<Message>([^<\n]*)|"[mM]essage": *"((?:[^"\\]|\\[^n])*)')
 _CODE = re.compile(rb'<Code>([\w.]+)|"Code": *"([\w.]+)')
-_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)", re.I)
+_PAGE = re.compile(
+    rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?"
+    rb"<(!--|(!doctype\s+html|html|head|body|title|meta|script|center|div|h\d|p|a)\b)",
+    re.IGNORECASE,
+)
+_PROXY_LOGIN = "the proxy wants a user and a password: put them in its URL"
 
 
 class Refusal(Unavailable):
@@ -53,7 +58,11 @@ class Reply(NamedTuple):
 
     def require_success(self, advice: Mapping[int, str] | None = None) -> None:
         if not self.ok:
-            remedy = (advice or {}).get(self.status)
+            remedy = {407: _PROXY_LOGIN, **(advice or {})}.get(self.status)
+            if self.is_page and self.status in (403, 502, 503, 504):
+                remedy = (
+                    "the answer is a web page, so a proxy or a load balancer on the way gave it"
+                )
             raise Refusal(f"{self.summary}: {remedy}" if remedy else self.summary, self.status)
         if self.status == 200 and self.is_page:
             raise Unavailable(

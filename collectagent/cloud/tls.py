@@ -30,6 +30,12 @@ class Adapter(HTTPAdapter):
         host, pool = super().build_connection_pool_key_attributes(request, not self._insecure)
         return host, ({**pool, "ssl_context": self._context} if host["scheme"] == "https" else pool)
 
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        if proxy.lower().startswith("https:"):
+            # For an http:// URL, urllib3 2.6 takes the second as the proxy's.
+            options.update(proxy_ssl_context=self._context, ssl_context=self._context)
+        return super().proxy_manager_for(proxy, **options)
+
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
         """The base class would add certifi's authorities, and read them for each connection."""
 

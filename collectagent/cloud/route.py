@@ -1,0 +1,46 @@
+"""How this server reaches the cloud: whom it trusts, and through which proxy."""
+
+from __future__ import annotations
+
+import ipaddress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import getproxies_environment
+
+from collectagent.config.settings import REMOTE_SOURCES, Settings
+
+
+class Route(NamedTuple):
+    """Polls and signals share it."""
+
+    authorities: tuple[Path, ...] = ()
+    http_proxy: str = ""
+    https_proxy: str = ""
+    no_proxy: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, settings: Settings) -> Route:
+        sections = (settings, *(getattr(settings, name) for name in REMOTE_SOURCES))
+        authorities = tuple(s.ca_certificate for s in sections if s.ca_certificate)
+        return cls(authorities, settings.http_proxy, settings.https_proxy, settings.no_proxy)
+
+    def proxy_for(self, url: str) -> str:
+        """A setting beats the environment's proxy, and both lists of exemptions count."""
+        parts, inherited = urlsplit(url), getproxies_environment()
+        own = self.https_proxy if parts.scheme == "https" else self.http_proxy
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        exempt = " ".join([*self.no_proxy, inherited.get("no", "")]).replace(",", " ").lower()
+        if any(_covers(entry, parts.hostname or "", port) for entry in exempt.split()):
+            return ""
+        return own or inherited.get(parts.scheme) or inherited.get("all", "")
+
+
+def _covers(entry: str, host: str, port: int) -> bool:
+    """requests' own rules miss a `*` in a list, an address with its port, and IPv6 networks."""
+    if entry.count(":") == 1 or "]:" in entry:
+        entry = entry.removesuffix(f":{port}")
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    except ValueError:
+        return entry == "*" or f".{host}".endswith("." + entry.lstrip("*."))
