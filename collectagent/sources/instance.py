@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import re
 import time
 from urllib.parse import quote
 
@@ -14,8 +15,10 @@ from collectagent.metadata.document import Document
 from collectagent.sources import config_drive
 from collectagent.sources.source import Answer, Memo, Source
 from collectagent.system import host
+from collectagent.system.log import Complaints
 
 _MOST_REQUESTS = 500
+_MOST_BYTES = 1024 * 1024
 _DEEPEST = 10
 
 
@@ -29,13 +32,21 @@ class InstanceSource(Source):
         self.address = f"{self.name}.metadata_url"
         self.settings = settings
         self.service = MetadataService(cloud.http, settings.metadata_url, settings.timeout)
+        self._complaints = Complaints()
 
     def fetch(self, memo: Memo) -> Answer:
-        this_boot = {"boot": host.boot_id()}
-        if memo == this_boot:
+        boot = host.boot_id()
+        if memo.get("boot") == boot:
             return Answer(None, memo)
-        found = config_drive.read(self.file_on_drive, self.settings.config_drive)
-        return Answer(self.select(self.ask() if found is None else found), this_boot)
+        try:
+            found = config_drive.read(self.file_on_drive, self.settings.config_drive)
+        except Unavailable as error:
+            if memo.get("drive"):  # The service words the same facts differently.
+                raise
+            self._complaints.say("drive", f"{error}; asking the metadata service instead")
+            found = None
+        document = self.select(self.ask() if found is None else found)
+        return Answer(document, {"boot": boot, "drive": found is not None})
 
     @abc.abstractmethod
     def ask(self) -> Document: ...
@@ -64,15 +75,15 @@ class Ec2Source(InstanceSource):
     optional = True
 
     def ask(self) -> Document:
-        self._allowance = _MOST_REQUESTS
+        self._requests_left, self._bytes_left = _MOST_REQUESTS, _MOST_BYTES
         self._give_up_at = time.monotonic() + 10 * self.settings.timeout
         return self._directory(self.settings.metadata_url.rstrip("/") + "/", 0)
 
     def _directory(self, url: str, depth: int) -> Document:
         found: Document = {}
         for line in filter(None, map(str.strip, self._text(url, depth).splitlines())):
-            index, numbered, _ = line.partition("=")  # `0=name` is the directory `0/`.
-            key = index if numbered else line.rstrip("/")
+            numbered = re.match(r"(\d+)=", line)  # `0=name` is the directory `0/`.
+            key = numbered[1] if numbered else line.rstrip("/")
             if key == "security-credentials":  # They are secret, and expire within hours.
                 continue
             if numbered or line.endswith("/"):
@@ -82,9 +93,12 @@ class Ec2Source(InstanceSource):
         return found
 
     def _text(self, url: str, depth: int) -> str:
-        self._allowance -= 1
-        if self._allowance < 0 or depth > _DEEPEST or time.monotonic() > self._give_up_at:
+        self._requests_left -= 1
+        if self._requests_left < 0 or depth > _DEEPEST or time.monotonic() > self._give_up_at:
             raise Unavailable("the metadata service's listing does not come to an end")
         reply = self.service.get(url)
         reply.require_success()
+        self._bytes_left -= len(reply.body)
+        if self._bytes_left < 0:
+            raise Unavailable("the metadata service's data is larger than the limit of 1 MiB")
         return reply.body.decode(errors="replace")

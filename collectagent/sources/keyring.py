@@ -13,6 +13,8 @@ from collectagent.system.log import log
 
 # Heat answers an unknown key with 500, and a wrong secret with 403.
 _MAY_BE_THE_KEY = (401, 403, 500)
+# A valid key of another project is told that there is no such stack.
+_MAY_BE_A_NEW_KEY = (*_MAY_BE_THE_KEY, 400, 404)
 _RETRY_NEWEST_AFTER = 300
 
 
@@ -32,7 +34,8 @@ class Keyring:
             try:
                 answer = attempt(credential)
             except Refusal as refusal:
-                if refusal.status not in _MAY_BE_THE_KEY:
+                unproven = working and credential not in working
+                if refusal.status not in (_MAY_BE_A_NEW_KEY if unproven else _MAY_BE_THE_KEY):
                     raise
                 refusals.append(refusal)
                 continue

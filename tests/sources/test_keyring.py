@@ -1,0 +1,75 @@
+"""Keys rotate without a restart, and a bad rotation locks nobody out."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from collectagent.cloud.reply import Refusal
+from collectagent.config.settings import Credential
+from collectagent.errors import Unavailable
+from collectagent.sources import keyring
+from collectagent.sources.keyring import Keyring
+from collectagent.sources.source import Answer
+
+BOOT, WORKING, NEW = (Credential(name, f"{name}-secret") for name in ("boot", "working", "new"))
+MEMO = {"key": "working", "secret": "working-secret"}
+
+
+def fetch(ring, memo, **refused):
+    """The keys that were tried, and the one that is kept."""
+    tried = []
+
+    def attempt(credential):
+        tried.append(credential.name)
+        if status := refused.get(credential.name):
+            raise Refusal(f"{credential.name} got {status}", status)
+        return Answer({}, {"seen": 1})
+
+    kept = ring.fetch(memo, attempt).memo
+    assert kept == {"seen": 1, "key": tried[-1], "secret": f"{tried[-1]}-secret"}
+    return tried
+
+
+def test_the_newest_key_is_tried_first_then_the_last_that_worked_then_the_rest():
+    assert fetch(Keyring("cfn", [NEW, BOOT]), MEMO) == ["new"]
+    assert fetch(Keyring("cfn", [NEW, BOOT]), MEMO, new=403, working=500) == [
+        "new",
+        "working",
+        "boot",
+    ]
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 500])
+def test_a_refused_key_costs_one_request_in_five_minutes_until_it_works(status, monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(keyring, "time", clock)
+    ring = Keyring("cfn", [NEW, BOOT])
+    assert fetch(ring, MEMO, new=status) == ["new", "working"]
+    clock.now = 299
+    assert fetch(ring, MEMO, new=status) == ["working"]
+    clock.now = 301
+    assert fetch(ring, MEMO) == ["new"]
+
+
+def test_a_refused_key_is_tried_at_once_when_the_working_one_dies():
+    ring = Keyring("cfn", [NEW, BOOT])
+    fetch(ring, MEMO, new=403)
+    assert fetch(ring, MEMO, working=500) == ["working", "new"]
+
+
+def test_when_all_are_refused_the_working_keys_answer_is_the_one_reported():
+    with pytest.raises(Refusal, match="working got 403"):
+        fetch(Keyring("cfn", [NEW, BOOT]), MEMO, new=500, working=403, boot=500)
+
+
+@pytest.mark.parametrize("error", [Unavailable("down"), Refusal("busy", 503), Refusal("no", 400)])
+def test_an_outage_is_not_tried_with_every_key(error):
+    tried = []
+
+    def attempt(credential):
+        tried.append(credential)
+        raise error
+
+    with pytest.raises(Unavailable):
+        Keyring("cfn", [WORKING, BOOT]).fetch(MEMO, attempt)
+    assert tried == [WORKING]
