@@ -1,4 +1,4 @@
-"""A stand-in for Heat, Keystone, Swift and Zaqar on loopback.
+"""A stand-in for Heat, Keystone, Swift, Zaqar and AWS on loopback.
 
 It shares no protocol code with the agent, so that a mistake in one cannot hide in the other.
 """

@@ -24,6 +24,7 @@ def write_agent_settings(directory: Path, templates_dir: Path, cfn: dict[str, An
         "templates_dir": str(templates_dir),
         "render_root": str(directory / "root"),
         "heat_local": {"path": []},
+        "no_proxy": ["127.0.0.1"],
         "polling_interval": 2,
         "cfn": cfn,
     }

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from collectagent.testing.sandbox import sigv2
+from collectagent.testing.sandbox import sigv2, sigv4
 from collectagent.testing.sandbox.cfn_replies import UNCAUGHT, aws_error, xml_reply
 from collectagent.testing.sandbox.credentials import new_id, new_secret
 from collectagent.testing.sandbox.json_body import read_json_body
@@ -54,15 +54,20 @@ class CfnApi:
     def _authenticate(self, request: Request) -> str:
         """The caller's access key."""
         parameters = sigv2.parameters_of(request)
-        if not parameters.get("Signature"):
+        claim = sigv4.claim_of(request)
+        if not (claim or parameters.get("Signature")):
             raise aws_error("IncompleteSignature")
-        key = parameters.get("AWSAccessKeyId")
+        key = claim.key if claim else parameters.get("AWSAccessKeyId")
         if not key:
             raise aws_error("MissingAuthenticationToken")
         secret = self.keys.get(key, self._signal_keys.get(key))
         if secret is None:
             raise Refusal(UNCAUGHT)
-        if not sigv2.is_valid(request, parameters, secret):
+        if claim:
+            valid = sigv4.is_valid(request, claim, secret)
+        else:
+            valid = sigv2.is_valid(request, parameters, secret)
+        if not valid:
             raise aws_error("AccessDenied")
         return key
 
@@ -98,6 +103,7 @@ class CfnApi:
             )
         detail = {
             "Description": "",
+            "LastUpdatedTimestamp": "2024-05-06T07:08:09Z",
             "LogicalResourceId": resource,
             "Metadata": metadata if as_json else json.dumps(metadata),
             "PhysicalResourceId": self._stack.server_id,

@@ -23,6 +23,7 @@ class Sandbox:
 
     `intercept` sees each request first. It returns a reply, HANG_UP, or None for the usual answer.
     `requests` holds the latest requests while `record` is true.
+    `aws` serves the same resources as AWS would, and `origin` is its instance's metadata service.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Sandbox:
         self.origin = self._server.origin
         self._cloud = Services(self.origin, Stack(self._receive))
         self.url = self._cloud.cfn.url
+        self.aws = self._cloud.aws
         self.metadata = metadata
 
     def __enter__(self) -> Sandbox:
@@ -102,10 +104,12 @@ class Sandbox:
         return offers.block(self._cloud, transport)
 
     def new_handle(self, kind: str = "aws", *, age: float | None = 0.0) -> Any:
-        """A URL for `aws` and `swift`; attributes for `token`, `cfn`, `heat` and `zaqar`.
+        """A URL for `aws`, `s3` and `swift`; attributes for `token`, `cfn`, `heat` and `zaqar`.
 
         `age` backdates a signed URL or a token. With None, a signed URL never expires.
         """
+        if kind == "s3":
+            return self.aws.s3.new_handle(age or 0.0)
         return offers.new_handle(self._cloud, kind, age)
 
     def deployment_inputs(self, transport: str, name: str) -> list[dict[str, Any]]:

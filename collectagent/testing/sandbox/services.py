@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collectagent.testing.sandbox.aws import Aws
 from collectagent.testing.sandbox.cfn_api import CfnApi
 from collectagent.testing.sandbox.heat_api import HeatApi
 from collectagent.testing.sandbox.keystone import Keystone
@@ -18,10 +19,12 @@ class Services:
         self.heat = HeatApi(origin, stack, self.keystone)
         self.swift = Swift(origin, stack)
         self.zaqar = Zaqar(stack, self.keystone)
+        self.aws = Aws(origin, stack)
         self.routes = [
             *self.cfn.routes,
             *self.keystone.routes,
             *self.heat.routes,
             *self.swift.routes,
             *self.zaqar.routes,
+            *self.aws.routes,
         ]

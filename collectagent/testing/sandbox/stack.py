@@ -24,14 +24,14 @@ class Stack:
         self.arn = f"arn:openstack:heat::{self.project}:stacks/{self.identity}"
         self.resources: dict[str, Any] = {}
         self.receivers: dict[str, Receiver] = {}
-        self._on_signal = on_signal
+        self.on_signal = on_signal
         self._lock = threading.Lock()
 
     def signal(self, resource: str, body: Any) -> None:
         with self._lock:
             received = self.receivers[resource].read(body)
         if received:
-            self._on_signal(received)
+            self.on_signal(received)
 
     def signal_after_reply(self, resource: str, body: Any) -> None:
         """For where Heat has already answered, so an invalid signal vanishes without a word."""
