@@ -30,8 +30,13 @@ def _wait_signal(handle: Handle, signal: Signal, limit: int) -> Document:
     aws = handle.dialect == "aws"
     names = ("Status", "UniqueId", "Data", "Reason") if aws else ("status", "id", "data", "reason")
     data = as_text(signal.data) if aws else signal.data
-    if _size(data) > limit - SMALL_BODY:
-        data = _shorten(as_text(data), limit - SMALL_BODY)
+    if aws and "/v1/waitcondition/" not in handle.url:  # S3, where the data must fit in too.
+        frame = _size(dict(zip(names, [signal.outcome, signal.id, "", ""])))
+        for_data = SMALL_BODY - frame - min(_size(signal.reason), _SHORTEST_REASON)
+    else:
+        for_data = limit - SMALL_BODY
+    if _size(data) > for_data:
+        data = _shorten(as_text(data), for_data)
     fields = [signal.outcome, signal.id, data]
     room = max(SMALL_BODY - _size(dict(zip(names, [*fields, ""]))), _SHORTEST_REASON)
     # The start of a reason names the hook, and its end is the error.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import time
+from typing import TYPE_CHECKING
 
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.http import Call
@@ -14,6 +16,9 @@ from collectagent.signals import bodies, handles
 from collectagent.signals.handles import URL_LIFETIME, Handle
 from collectagent.state.records import Delivery, Signal
 from collectagent.system.log import mask
+
+if TYPE_CHECKING:
+    from collectagent.signals.resource import ResourceSignaller
 
 # Heat answers 500 for ever once a handle is deleted, but also while its engine or Keystone is
 # down. A count and not a time bounds it, so that no clock can end the retries early.
@@ -40,6 +45,8 @@ class Courier:
         return signal._replace(status=status, error="", at=time.time())
 
     def send(self, handle: Handle, signal: Signal) -> Delivery:
+        if handle.resource:
+            return self._resources.send(handle.resource, signal)
         body, timeout = bodies.encode(handle, signal), self._settings.completion.timeout
         call = Call(handle.method, handle.url, handle.headers, body, timeout, handle.insecure)
         try:
@@ -57,6 +64,12 @@ class Courier:
             raise Refusal(reply.summary + (cause and f": {cause}"), reply.status, final=final)
         reply.require_success()
         return "sent"
+
+    @functools.cached_property
+    def _resources(self) -> ResourceSignaller:
+        from collectagent.signals.resource import ResourceSignaller
+
+        return ResourceSignaller(self._settings, self._cloud.http)
 
     def _transmit(self, handle: Handle, call: Call) -> Reply:
         if not handle.login:

@@ -37,6 +37,11 @@ def parse(command: str) -> CurlCommand:
         elif word in _VALUED:
             if (value := next(words, None)) is None:
                 raise ConfigError(f"in the curl command, {word} lacks its value")
+            if value.strip().lower() == "x-auth-token:":
+                raise ConfigError(
+                    "the curl command has lost its token: a shell has removed its quotes, "
+                    "so put the whole command inside double quotes"
+                )
             found[_VALUED[word]].append(value)
         elif word.lower().startswith(("http://", "https://")):
             found["url"].append(word)
@@ -68,11 +73,6 @@ def _header(line: str) -> tuple[str, str]:
     name, colon, value = (part.strip() for part in line.partition(":"))
     if not (colon and name.replace("-", "").isalnum() and line.isascii() and line.isprintable()):
         raise ConfigError("the curl command has a header that is not `Name: value`")
-    if name.lower() == "x-auth-token" and not value:
-        raise ConfigError(
-            "the curl command has lost its token: a shell has removed its quotes, "
-            "so put the whole command inside double quotes"
-        )
     return name.title(), value
 
 

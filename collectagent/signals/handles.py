@@ -24,10 +24,17 @@ from collectagent.metadata import paths
 from collectagent.metadata.document import Document, digest
 from collectagent.signals import curl
 
-Dialect = Literal["aws", "heat", "deployment"]
+Dialect = Literal["aws", "heat", "deployment", "resource"]
 
 URL_LIFETIME = 15 * 60  # Keystone's default for `[credential] auth_ttl`.
 _JSON = {"Content-Type": "application/json"}
+
+
+class Resource(NamedTuple):
+    """Signalled by name, with the credentials of the `cfn` source."""
+
+    stack: str
+    name: str
 
 
 class Handle(NamedTuple):
@@ -39,14 +46,17 @@ class Handle(NamedTuple):
     login: Login | None = None
     queue: str = ""
     preset: Mapping[str, Any] = {}  # The body that a caller appended to `curl_cli`.
+    resource: Resource | None = None
 
     @property
     def key(self) -> str:
         """The same for every form of one handle."""
-        return digest([self.url, self.queue])
+        return digest([self.url, self.queue, self.resource])
 
     @property
     def label(self) -> str:
+        if self.resource:
+            return f"{self.resource.name} of stack {self.resource.stack}"
         if self.queue:
             return f"queue {self.queue}"
         name = unquote(urlsplit(self.url).path).removesuffix("/signal").rpartition("/")[2]
@@ -65,7 +75,10 @@ class Handle(NamedTuple):
 def wanted_by(settings: Settings, document: Document) -> dict[str, Any]:
     """The completion handles, unparsed, by where each was found."""
     found = (place for path in settings.completion.path for place in paths.find(document, path))
-    return {paths.show(keys): value for keys, value in found}
+    wanted = {paths.show(keys): value for keys, value in found}
+    if name := settings.completion.resource:
+        wanted["completion.resource"] = for_resource(settings.cfn.stack_name, name)
+    return wanted
 
 
 def parse(given: Any) -> Handle | None:
@@ -76,7 +89,8 @@ def parse(given: Any) -> Handle | None:
         return _from_deployment(given) if "deploy_action" in given else _from_attributes(given)
     if not isinstance(given, str):
         raise _not_a_handle()
-    text = given.strip()
+    if not (text := given.strip()):
+        return None
     if text.lower().startswith(("http://", "https://")):
         return _from_url(_url(text))
     if re.match(r"(\S*/)?curl\s", text):
@@ -93,6 +107,10 @@ def parse(given: Any) -> Handle | None:
 def for_deployment(inputs: Mapping[str, Any]) -> Document:
     """A deployment's handle is its `deploy_*` inputs."""
     return {"deploy_action": None} | {k: v for k, v in inputs.items() if k.startswith("deploy_")}
+
+
+def for_resource(stack: str, name: str) -> Document:
+    return {"stack_name": stack, "logical_resource_id": name}
 
 
 def _from_url(url: str) -> Handle:
@@ -137,6 +155,13 @@ def _preset(data: str) -> Document:
 
 
 def _from_attributes(given: Document) -> Handle | None:
+    if given.get("logical_resource_id"):
+        if not given.get("stack_name"):
+            raise ConfigError(
+                "a resource cannot be signalled without its stack: set cfn.stack_name"
+            )
+        resource = Resource(_text(given, "stack_name"), _text(given, "logical_resource_id"))
+        return Handle("resource", resource=resource)
     if given.get("curl_cli"):
         return parse(given["curl_cli"])
     if given.get("endpoint") and given.get("token"):

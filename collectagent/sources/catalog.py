@@ -16,7 +16,7 @@ def make_source(name: str, settings: Settings, cloud: Cloud) -> Source:
     if name == "cfn":
         from collectagent.sources.cfn import CfnSource
 
-        return CfnSource(settings.cfn, cloud)
+        return CfnSource(settings, cloud)
     if name == "heat":
         from collectagent.sources.heat import HeatSource
 

@@ -8,8 +8,8 @@ from collectagent.cloud import sigv2, xml
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.http import Call
 from collectagent.cloud.reply import Reply
-from collectagent.config.settings import Cfn, Credential
-from collectagent.errors import DocumentError, Unavailable
+from collectagent.config.settings import Credential, Settings
+from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata import paths
 from collectagent.metadata.document import Document, digest, parse
 from collectagent.metadata.merge import merge
@@ -18,6 +18,7 @@ from collectagent.sources.source import Answer, Memo, Source
 
 Details = Mapping[str, Mapping[str, str]]  # Each resource's StackResourceDetail, by its name.
 
+_ACTION = "DescribeStackResource"
 _DEFAULT_POLICY = (
     "Heat's default policy refuses every such poll, until the cloud's operator overrides the "
     "rule cloudformation:DescribeStackResource"
@@ -30,40 +31,59 @@ class CfnSource(Source):
     address = "cfn.metadata_url"
     remote = True
 
-    def __init__(self, settings: Cfn, cloud: Cloud) -> None:
-        self.target = digest([settings.stack_name, settings.path])
-        self._settings = settings
+    def __init__(self, settings: Settings, cloud: Cloud) -> None:
+        self.target = digest([settings.cfn.stack_name, settings.cfn.path])
+        self._settings = settings.cfn
         self._http = cloud.http
-        self._keyring = Keyring(self.name, settings.credentials)
-        url = settings.metadata_url
+        self._keyring = Keyring(self.name, settings.cfn.credentials)
+        url = settings.cfn.metadata_url
         self._url = url + "/" if url.endswith("/v1") else url  # Heat's catalog omits the slash.
+        self.is_heat = self._url.endswith("/v1/")  # Its errors differ, whatever the signature.
+        self._aws = None
+        if settings.cfn.region:
+            from collectagent.cloud.aws import CloudFormation
+
+            self._aws = CloudFormation(settings, cloud.http)
+            self.address = self.address if url else "cfn.region"
 
     def fetch(self, memo: Memo) -> Answer:
-        return self._keyring.fetch(memo, lambda key: self._read(key, memo))
+        try:
+            if self._settings.credentials:
+                return self._keyring.fetch(memo, lambda key: self.read(key, memo))
+            return self.read(None, memo)
+        except ConfigError as error:  # The credential file, say, which may yet be mended.
+            raise Unavailable(str(error), final=True) from None
 
-    def answer(self, details: Details, memo: Memo) -> Answer:
-        """ResourceStatus is passed over: Heat serves a whole document in every state."""
+    def read(self, key: Credential | None, memo: Memo) -> Answer:
+        """ResourceStatus is passed over: the document is whole in every state."""
         wanted = self._settings.path
+        resources = dict.fromkeys(path[0] for path in wanted)
+        details = {name: self.describe(name, key) for name in resources}
         seen = digest([details[resource].get(field) for resource, field, *_ in wanted])
         if seen == memo.get("seen"):
             return Answer(None, memo)
         return Answer(merge(_descend(details, path) for path in wanted), {"seen": seen})
 
-    def _read(self, key: Credential, memo: Memo) -> Answer:
-        resources = dict.fromkeys(path[0] for path in self._settings.path)
-        return self.answer({name: self._describe(name, key) for name in resources}, memo)
-
-    def _describe(self, resource: str, key: Credential) -> dict[str, str]:
+    def describe(self, resource: str, key: Credential | None = None) -> dict[str, str]:
         # XML, because when asked for JSON Heat reports its engine's errors with status 200.
-        parameters = {
-            "Action": "DescribeStackResource",
-            "StackName": self._settings.stack_name,
-            "LogicalResourceId": resource,
-        }
-        url = sigv2.signed_url(self._url, parameters, key)
-        reply = self._http.send(Call("GET", url, timeout=self._settings.timeout))
+        stack, timeout = self._settings.stack_name, self._settings.timeout
+        parameters = {"Action": _ACTION, "StackName": stack, "LogicalResourceId": resource}
+        if self._aws:
+            reply = self._aws.call(parameters, timeout, key)
+            if not (reply.ok or self.is_heat):
+                raise self._aws.refusal(reply, _ACTION, stack, resource)
+        else:
+            url = sigv2.signed_url(self._url, parameters, key or self._key_from_file())
+            reply = self._http.send(Call("GET", url, timeout=timeout))
         reply.require_success(self._advice(reply, resource))
         return xml.fields_of(reply, "StackResourceDetail")
+
+    def _key_from_file(self) -> Credential:
+        from collectagent.cloud import aws_credential_file
+
+        if not self._settings.credential_file:
+            raise ConfigError("the cfn source has no credentials")
+        return aws_credential_file.read(self._settings.credential_file, self._settings)
 
     def _advice(self, reply: Reply, resource: str) -> dict[int, str]:
         forbidden = (
@@ -80,15 +100,21 @@ class CfnSource(Source):
         }
 
 
-def _descend(details: Details, path: paths.Keys) -> Document:
-    resource, field, *keys = path
-    text = details[resource].get(field, "")
-    if not text.strip():
-        raise Unavailable(f"{resource} has no {field} yet")
+def document_in(
+    detail: Mapping[str, str], resource: str, field: str = "Metadata"
+) -> Document | None:
     try:
-        found = paths.lookup(parse(text), tuple(keys))
+        return parse(detail[field]) if detail.get(field, "").strip() else None
     except DocumentError as error:
         raise Unavailable(f"{resource}.{field} {error}") from None
+
+
+def _descend(details: Details, path: paths.Keys) -> Document:
+    resource, field, *keys = path
+    if (document := document_in(details[resource], resource, field)) is None:
+        raise Unavailable(f"{resource} has no {field} yet")
+    try:
+        found = paths.lookup(document, tuple(keys))
     except KeyError:
         raise Unavailable(f"{paths.show(path)} does not exist yet: check cfn.path") from None
     if not isinstance(found, dict):

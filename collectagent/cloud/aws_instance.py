@@ -1,0 +1,85 @@
+"""What an EC2 instance can learn about itself: its id, its role and its identity document."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import re
+from urllib.parse import quote, urljoin
+
+from collectagent.cloud.http import Http
+from collectagent.cloud.metadata_service import MetadataService
+from collectagent.cloud.reply import Reply
+from collectagent.config import values
+from collectagent.config.settings import Settings
+from collectagent.errors import ConfigError, Unavailable
+from collectagent.metadata.document import Document
+from collectagent.system import host
+
+_ENDPOINT = "AWS_EC2_METADATA_SERVICE_ENDPOINT"
+_DISABLED = "AWS_EC2_METADATA_DISABLED"
+_ROLES = "meta-data/iam/security-credentials/"
+_TIMEOUT = 2  # It is on the same host. Off EC2, this is how long finding that out takes.
+
+
+class Instance:
+    def __init__(self, settings: Settings, http: Http) -> None:
+        self._url = _address(settings)
+        timeout = settings.ec2.timeout if "ec2.timeout" in settings.origins else _TIMEOUT
+        self._service = MetadataService(http, self._url, timeout)
+        self._greeted = False
+
+    def id(self) -> str:
+        """EC2's id. cloud-init has usually stored it; off EC2, the server's usual id stands in."""
+        known = host.instance_id()
+        with contextlib.suppress(Unavailable):
+            if not _is_ec2_id(known) and _is_ec2_id(told := self._text("meta-data/instance-id")):
+                return told
+        return known
+
+    def role_name(self) -> str:
+        """Empty if the instance has no role."""
+        return "" if (reply := self._get(_ROLES)).status == 404 else _text_of(reply)
+
+    def role_keys(self, name: str) -> Document:
+        reply = self._get(_ROLES + quote(name, safe="+=,@"))
+        reply.require_success({404: f"this instance's profile has no role called {name}"})
+        return reply.json()
+
+    def identity(self) -> str:
+        """The document and AWS's signature of it, in the form of a CFN_V1 authorization."""
+        document = self._text("dynamic/instance-identity/document").encode()
+        signature = "".join(self._text("dynamic/instance-identity/signature").split())
+        return f"{base64.b64encode(document).decode()}:{signature}"
+
+    def _text(self, path: str) -> str:
+        return _text_of(self._get(path))
+
+    def _get(self, path: str) -> Reply:
+        if os.environ.get(_DISABLED, "").lower() == "true":
+            raise Unavailable(f"{_DISABLED} forbids asking the metadata service", final=True)
+        if not self._greeted:
+            # IMDSv2 from the start. A token may not reach a container, where IMDSv1 still works.
+            with contextlib.suppress(Unavailable):
+                self._service.renew_token()
+            self._greeted = True
+        return self._service.get(urljoin(self._url, f"/latest/{path}"))
+
+
+def _address(settings: Settings) -> str:
+    if "ec2.metadata_url" in settings.origins or not os.environ.get(_ENDPOINT):
+        return settings.ec2.metadata_url
+    try:
+        return values.url(os.environ[_ENDPOINT])
+    except ConfigError as error:
+        raise ConfigError(f"{_ENDPOINT} {error}") from None
+
+
+def _text_of(reply: Reply) -> str:
+    reply.require_success()
+    return reply.body.decode(errors="replace").rstrip()
+
+
+def _is_ec2_id(text: str) -> bool:
+    return bool(re.fullmatch(r"i-[0-9a-f]{8,32}", text))

@@ -1,0 +1,119 @@
+"""The ways of proving to CloudFormation who is asking, and which of them to try."""
+
+from __future__ import annotations
+
+import calendar
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+import requests
+from requests_aws4auth import AWS4Auth
+
+from collectagent.cloud import aws_credential_file
+from collectagent.cloud.aws_instance import Instance
+from collectagent.config.settings import Cfn
+from collectagent.errors import ConfigError, Unavailable
+from collectagent.system.log import secrets
+
+_RENEW_BEFORE = 15 * 60  # EC2 has the next keys ready at least five minutes ahead.
+
+
+class Signer(Protocol):
+    @property
+    def origin(self) -> str:
+        """What a message calls these credentials."""
+
+    def headers(self, url: str, region: str, now: float) -> dict[str, str]:
+        """For a GET."""
+
+
+class Keys(NamedTuple):
+    name: str
+    secret: str
+    token: str = ""
+    origin: str = "the access key"
+
+    def headers(self, url: str, region: str, now: float) -> dict[str, str]:
+        if not all(text.isascii() and text.isprintable() for text in (self.name, self.token)):
+            raise ConfigError(f"{self.origin} has a character that no key has: copy it again")
+        request = requests.PreparedRequest()
+        request.method, request.url = "GET", url
+        request.prepare_headers({"x-amz-date": time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))})
+        sign = AWS4Auth(self.name, self.secret, region, "cloudformation", session_token=self.token)
+        return dict(sign(request).headers)
+
+
+class Role:
+    def __init__(self, instance: Instance, name: str) -> None:
+        self.origin = f"the role {name}"
+        self._instance = instance
+        self._name = name
+        self._keys: Keys | None = None
+        self._expires = 0.0
+
+    def headers(self, url: str, region: str, now: float) -> dict[str, str]:
+        if not self._keys or now > self._expires - _RENEW_BEFORE:
+            try:
+                self._keys, self._expires = self._fetch()
+            except Unavailable:
+                if not self._keys or now > self._expires:
+                    raise
+        return self._keys.headers(url, region, now)
+
+    def _fetch(self) -> tuple[Keys, float]:
+        found = self._instance.role_keys(self._name)
+        secrets.learn("role", found)
+        try:
+            name, secret, token = (
+                str(found[k]) for k in ("AccessKeyId", "SecretAccessKey", "Token")
+            )
+            expires = calendar.timegm(time.strptime(found["Expiration"][:19], "%Y-%m-%dT%H:%M:%S"))
+        except (KeyError, TypeError, ValueError):
+            raise Unavailable(
+                "the metadata service has no keys for it: may EC2 assume it?"
+            ) from None
+        return Keys(name, secret, token, self.origin), expires
+
+
+class IdentityDocument:
+    """Needs no IAM permission, and serves only for the instance's own stack."""
+
+    origin = "the instance identity document"
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self._proof = ""
+
+    def headers(self, url: str, region: str, now: float) -> dict[str, str]:
+        self._proof = self._proof or self._instance.identity()
+        return {"Authorization": f"CFN_V1 {self._proof}"}
+
+
+def candidates(settings: Cfn, instance: Instance) -> Iterator[Signer]:
+    """In the order in which to try them. What a setting names has no stand-in."""
+    if settings.credentials:
+        yield from (Keys(*credential) for credential in settings.credentials)
+    elif path := settings.credential_file:
+        yield Keys(*aws_credential_file.read(path, settings), origin=f"the key in {path}")
+    elif settings.role:
+        yield Role(instance, settings.role)
+    elif settings.instance_identity:
+        yield IdentityDocument(instance)
+    elif keys := _from_environment():
+        yield keys
+    else:
+        # Many instances have a role for other purposes, which may not read the stack.
+        if name := instance.role_name():
+            yield Role(instance, name)
+        yield IdentityDocument(instance)
+
+
+def _from_environment() -> Keys | None:
+    names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    name, secret, token = (os.environ.get(variable, "").strip() for variable in names)
+    if bool(name) != bool(secret):
+        raise ConfigError(f"only one of {names[0]} and {names[1]} is set: set both, or neither")
+    secrets.learn("variables", {"key": name, "secret": secret, "token": token})
+    return Keys(name, secret, token, f"the key in {names[0]}") if name else None
