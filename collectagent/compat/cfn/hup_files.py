@@ -1,0 +1,189 @@
+"""Reading cfn-hup.conf, hooks.conf and hooks.d."""
+
+from __future__ import annotations
+
+import configparser
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from collectagent.compat.cfn.hup_paths import Place, parse_place
+from collectagent.config import values
+from collectagent.errors import ConfigError
+from collectagent.system.files import explain, is_leftover
+from collectagent.system.log import log
+from collectagent.system.trust import require_trusted
+
+T = TypeVar("T")
+
+MAIN_FILE = "cfn-hup.conf"
+TRIGGERS = ("post.add", "post.update", "post.remove")
+_UNSUPPORTED = {
+    "on.command": "the SQS command channel is not supported",
+    "service.restarted": "services are not restarted from here: use systemd's Restart=",
+}
+_SETTINGS = {
+    "stack": "cfn.stack_name",
+    "region": "cfn.region",
+    "url": "cfn.metadata_url",
+    "role": "cfn.role",
+    "credential-file": "cfn.credential_file",
+    "http-proxy": "http_proxy",
+    "https-proxy": "https_proxy",
+    "timeout": "hook_timeout",
+}
+_MAIN_KEYS = (*_SETTINGS, "interval", "umask", "verbose", "completion-handle")
+_FOR_SQS = ("multi-threaded", "sqs-url")
+_MAX_BYTES = 1024 * 1024
+
+
+class Action(NamedTuple):
+    name: str
+    triggers: frozenset[str]
+    place: Place
+    command: str
+    user: str
+    timeout: float | None
+
+    @property
+    def key(self) -> str:
+        """As in metadata_db.json."""
+        return f"{self.name}|{self.place.written}"
+
+
+class Config(NamedTuple):
+    file: Path
+    settings: Mapping[str, Any]  # By the agent's names for them.
+    actions: list[Action]
+    handle: Place | None
+    umask: int
+    verbose: bool
+
+
+def read(directory: Path, hooks_d: Path, dialect: str) -> Config:
+    main_file = directory / MAIN_FILE
+    sections = _sections([main_file])
+    name = next((name for name in sections if name.strip().lower() == "main"), "")
+    main = _Section(f"{main_file}, [main]", sections.pop(name, {}))
+    if not main.text("stack"):
+        raise ConfigError(f"{main_file} needs a [main] section with a line stack=NAME")
+    for key in set(main.keys) - {*_MAIN_KEYS, *_FOR_SQS}:
+        log.warning("%s: %s is not a setting, and is passed over", main.where, key)
+    files = _hook_files(directory, hooks_d)
+    if dialect == "heat":
+        files.insert(0, main_file)
+    elif sections:
+        log.warning("%s: only [main] counts here: move any hook to hooks.conf", main_file)
+    hooks = {n: s for n, s in _sections(files).items() if dialect != "heat" or n != name}
+    actions = [a for name, keys in hooks.items() if (a := _action(name, keys, dialect))]
+    if not actions:
+        raise ConfigError(f"there is no valid hook in {directory / 'hooks.conf'} or {hooks_d}")
+    settings: dict[str, Any] = {setting: main.text(key) for key, setting in _SETTINGS.items()}
+    if settings["cfn.role"]:
+        del settings["cfn.credential_file"]
+    settings["polling_interval"] = main.read("interval", _minutes, 15 * 60.0)
+    handle = main.read("completion-handle", parse_place, None)
+    umask, verbose = main.read("umask", _umask, 0o022), main.read("verbose", values.boolean, False)
+    return Config(main_file, settings, actions, handle, umask, verbose)
+
+
+class _Section(NamedTuple):
+    where: str
+    keys: Mapping[str, str]
+
+    def text(self, key: str) -> str:
+        """Without a comment after it, or quotes round it. An action is never read this way."""
+        written = re.sub(r"[ \t][;#].*", "", self.keys.get(key, "")).strip()
+        return re.sub(r"""^(["'])(.*)\1$""", r"\2", written)
+
+    def read(self, key: str, reader: Callable[[str], T], default: T) -> T:
+        try:
+            return reader(self.text(key)) if self.text(key) else default
+        except ConfigError as error:
+            raise ConfigError(f"{self.where}: {key}: {error}") from None
+
+
+def _action(name: str, keys: Mapping[str, str], dialect: str) -> Action | None:
+    section = _Section(f"hook [{name}]", keys)
+    if missing := [key for key in ("triggers", "path", "action") if not keys.get(key)]:
+        log.error("%s is skipped: it has no %s", section.where, " and no ".join(missing))
+        return None
+    triggers = frozenset(section.text("triggers").lower().replace(",", " ").split())
+    for trigger in sorted(triggers - set(TRIGGERS)):
+        reason = _UNSUPPORTED.get(trigger, f"the triggers are {', '.join(TRIGGERS)}")
+        log.error("%s never runs for %s: %s", section.where, trigger, reason)
+    if not triggers & set(TRIGGERS):
+        return None
+    try:
+        place = parse_place(section.text("path"), whole_resource=dialect == "heat")
+    except ConfigError as error:
+        raise ConfigError(f"{section.where}: path: {error}") from None
+    timeout = section.read("timeout", values.interval, None)
+    return Action(name, triggers, place, keys["action"], section.text("runas"), timeout)
+
+
+def _hook_files(directory: Path, hooks_d: Path) -> list[Path]:
+    try:
+        listed = sorted(hooks_d.iterdir()) if hooks_d.is_dir() else []
+        found = (directory / "hooks.conf", *listed)
+        return [path for path in found if path.is_file() and not is_leftover(path.name)]
+    except OSError as error:
+        raise ConfigError(f"cannot read {explain(error)}") from None
+
+
+def _sections(files: Iterable[Path]) -> dict[str, Mapping[str, str]]:
+    """Sections of one name merge key by key, and the later wins."""
+    parser = configparser.ConfigParser(strict=False, interpolation=None)
+    parser.optionxform = _normal  # type: ignore[method-assign, assignment]
+    for path in files:
+        try:
+            parser.read_file(_lines(path))
+        except configparser.MissingSectionHeaderError as error:
+            raise ConfigError(f"{path}, line {error.lineno}: a [section] must come first") from None
+        except configparser.ParsingError as error:
+            raise ConfigError(
+                f"{path}, line {error.errors[0][0]}: write key=value, "
+                "and indent a line that continues the one above"
+            ) from None
+    sections = {name: parser[name] for name in parser.sections()}
+    return {name: {k: _expand(keys, (k,)) for k in keys} for name, keys in sections.items()}
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        require_trusted(path)
+        if path.stat().st_size > _MAX_BYTES:
+            raise ConfigError(f"{path} is larger than the limit of 1 MiB")
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"cannot read {explain(error)}") from None
+    except UnicodeError:
+        raise ConfigError(f"{path} is not UTF-8 text: save it so") from None
+    return text.split("\n")
+
+
+def _expand(section: Mapping[str, str], trail: tuple[str, ...]) -> str:
+    """`%(key)s` and `%%` as in ConfigParser, but any other `%` is itself, as `date +%s` needs."""
+
+    def replace(match: re.Match[str]) -> str:
+        key = _normal(match[1] or "")
+        if key in trail:
+            raise ConfigError(f"%({match[1]})s is defined by itself: write %% for a percent sign")
+        return _expand(section, (*trail, key)) if key in section else match[0].replace("%%", "%")
+
+    return re.sub(r"%%|%\(([^()]+)\)s", replace, section[trail[-1]])
+
+
+def _normal(key: str) -> str:
+    return key.lower().replace("_", "-")
+
+
+def _minutes(text: str) -> float:
+    return values.interval(text if text[-1].isalpha() else f"{text}m")
+
+
+def _umask(text: str) -> int:
+    if not re.fullmatch(r"0*[0-7]{1,3}", text):
+        raise ConfigError(f"{text!r} is not an octal number up to 0777")
+    return int(text, 8)

@@ -1,0 +1,98 @@
+"""cfn-signal."""
+
+from __future__ import annotations
+
+import re
+from optparse import OptionParser, Values
+from typing import Any
+
+from collectagent.cloud.aws_instance import Instance
+from collectagent.cloud.client import Cloud
+from collectagent.cloud.route import Route
+from collectagent.compat.cfn import options
+from collectagent.compat.cfn.connection import Connection
+from collectagent.compat.cfn.retries import keep_trying
+from collectagent.errors import ConfigError
+from collectagent.signals import handles
+from collectagent.signals.courier import Courier
+from collectagent.state.records import Signal
+from collectagent.system import host
+
+
+def main(argv: list[str]) -> int:
+    parser = options.make_parser("cfn-signal", "[options] [WaitConditionHandle URL]")
+    add = parser.add_option
+    add("-s", "--success", default="true", help="true (the default) or false")
+    add("-e", "--exit-code", help="a command's exit code: any but 0 is a failure")
+    add("-i", "--id", help="the signal's id (default: this instance's)")
+    add("-r", "--reason", help="why, for a handle")
+    add("-d", "--data", help="data, for a handle")
+    add("-k", "--insecure", action="store_true", help="do not check the handle's certificate")
+    add("--stack", help="the stack's name or ARN, for a resource")
+    add("--resource", help="the logical id of a resource to signal, in place of a handle")
+    add("--url", help="CloudFormation's endpoint, for a resource")
+    add("--must-be-awaited", action="store_true", help="exit 1 if the stack is no longer waiting")
+    given, words = parser.parse_args(argv)
+    return options.run(lambda: _signal(parser, given, words[0] if words else ""))
+
+
+def _signal(parser: OptionParser, given: Values, url: str) -> int:
+    connection, patience = Connection(), options.patience(parser, given)
+    heat = connection.dialect == "heat"
+    success = _success_for_heat(given) if heat else _success_for_aws(parser, given)
+    if heat and not (url or given.resource):
+        parser.error("the handle's URL is required")
+    written = _handle(given, url)
+    if not (handle := handles.parse(written)):
+        raise ConfigError("the handle is empty")
+    handle = handle._replace(insecure=handle.insecure or bool(given.insecure))
+    proxies = {"http_proxy": given.http_proxy, "https_proxy": given.https_proxy}
+    settings = connection.settings(
+        "the command line", proxies if url else options.as_settings(given)
+    )
+    cloud = Cloud(Route.of(settings))
+    identity = given.id or settings.instance_id
+    if not identity:
+        identity = host.instance_id() if connection.on_heat else Instance(settings, cloud.http).id()
+    reason, data = _words_for_heat(given) if heat else _words_for_aws(given, success)
+    signal = Signal(written, handle.key, handle.label, identity, success, reason, data)
+    courier = Courier(settings._replace(instance_id=identity), cloud)
+    if keep_trying(lambda: courier.send(handle, signal), patience) == "not awaited":
+        options.complain(f"Stack {given.stack} is no longer waiting and cannot be signaled")
+        return 1 if given.must_be_awaited else 0
+    if url and not heat:
+        print(f"CloudFormation signaled successfully with {signal.outcome}.")
+    return 0
+
+
+def _handle(given: Values, url: str) -> Any:
+    if url and given.resource:
+        raise ConfigError("Cannot specify both a WaitConditionHandle URL and a logical resource id")
+    if not (url or given.resource):
+        raise ConfigError("No WaitConditionHandle URL or logical resource id specified")
+    if not (url or given.stack):
+        raise ConfigError("You must specify a stack name when signaling a resource")
+    return url or handles.for_resource(given.stack, given.resource)
+
+
+def _success_for_aws(parser: OptionParser, given: Values) -> bool:
+    word, code = given.success.lower(), given.exit_code
+    if code is not None and not re.fullmatch(r"\s*[-+]?[0-9]+\s*", code):
+        parser.error(f"option -e: invalid integer value: {code!r}")
+    # Heat's sample templates pass a sentence to -s, beside -e.
+    if code is None and word not in ("true", "false"):
+        parser.error(f"option -s: invalid choice: {given.success!r} (choose from true, false)")
+    return word != "false" and not re.search("[1-9]", code or "")
+
+
+def _success_for_heat(given: Values) -> bool:
+    return bool(given.exit_code == "0" if given.exit_code else given.success == "true")
+
+
+def _words_for_aws(given: Values, success: bool) -> tuple[str, str]:
+    return given.reason or ("" if success else "Configuration failed."), given.data or ""
+
+
+def _words_for_heat(given: Values) -> tuple[str, str]:
+    reason = "Configuration Complete" if given.reason is None else given.reason
+    return reason, "Application has completed configuration." if given.data is None else given.data

@@ -1,0 +1,3 @@
+from tests import ec2
+
+server = ec2.server
