@@ -42,6 +42,10 @@ class History:
                 return self._folder.put(_key(number), again)
         return self._append(Event(time.time(), [], 0, runs))
 
+    def clear(self) -> None:
+        for key in self._keys():
+            self._folder.remove(key)
+
     def restless_paths(self) -> dict[str, str]:
         """Each with a sentence that says what it does, and what to do about it."""
         traces: dict[str, list[str]] = defaultdict(list)
@@ -53,7 +57,8 @@ class History:
             flips = len(values) >= 4 and len(set(values[-4:])) == 2
             if flips or len(values) >= 5:
                 habit = "flips back and forth" if flips else "keeps changing"
-                line = f"ignore: [{path if path.replace('.', '_').isidentifier() else json.dumps(path)}]"
+                plain = path.replace(".", "_").isidentifier()
+                line = f"ignore: [{path if plain else json.dumps(path)}]"
                 found[path] = f"{path} {habit}: if it should run no hook, add the setting `{line}`"
         return found
 

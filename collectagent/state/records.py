@@ -22,10 +22,11 @@ class Cursor:
     boot: str = ""
     files: dict[str, str] = field(default_factory=dict)  # Rendered files, and their digests.
     output: str = ""
+    checked: str = ""  # Newer data in which its watch found nothing, so that no poll looks twice.
 
     # The runs since then, each of which may have applied any part of its data.
     attempted: list[str] = field(default_factory=list)
-    attempted_files: dict[str, str] = field(default_factory=dict)
+    attempted_files: dict[str, str] = field(default_factory=dict)  # Only those that had changed.
     attempted_fingerprint: str = ""
     attempts: int = 0
     interruptions: int = 0
@@ -67,9 +68,10 @@ class State:
     hooks: list[str] = field(default_factory=list)  # Those that exist, in order.
     hooks_dir: str = ""  # Where they were found, if in a directory.
     deployments: dict[str, str] = field(default_factory=dict)  # The listed ids, with their names.
+    runs_deployments: bool = True  # Or leaves them to another tool.
     handles: list[str] = field(default_factory=list)  # The keys of the current ones.
     owed: list[Any] = field(default_factory=list)  # Handles from `--handle`, not yet answered.
-    problem: str = ""  # What is wrong with a handle.
+    problem: str = ""  # What is wrong with a handle or a setting.
     settled: str = ""  # The snapshot that the steps and the outbox last caught up with.
 
     @property

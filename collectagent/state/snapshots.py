@@ -14,6 +14,7 @@ class Snapshots:
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
         self._cache: dict[str, tuple[object, Document]] = {}
+        self._lost: set[str] = set()
 
     def put(self, document: Document) -> str:
         data = canonical(document)
@@ -24,7 +25,8 @@ class Snapshots:
                 self._disk.set_aside(_file(name))
             self._disk.write(_file(name), data)
         # Read back from the canonical form, so that key order can reach no hook or template.
-        self._cache[name] = self._version(name), json.loads(data)
+        known = self._cache[name][1] if name in self._cache else json.loads(data)
+        self._cache[name] = self._version(name), known
         return name
 
     def get(self, name: str) -> Document | None:
@@ -36,7 +38,9 @@ class Snapshots:
             return known
         data = self._disk.read(_file(name))
         if data is None or digest_bytes(data) != name:
-            self._disk.set_aside(_file(name))
+            if name not in self._lost:
+                self._disk.set_aside(_file(name))
+            self._lost.add(name)
             return None
         self._cache[name] = self._version(name), json.loads(data)
         return self._cache[name][1]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collectagent.errors import ConfigError
-from collectagent.metadata.document import digest
+from collectagent.metadata.document import Document, digest
 from collectagent.state.disk import Damaged, Disk
 from collectagent.state.folder import Folder
 from collectagent.state.history import History
@@ -65,6 +65,24 @@ class Store:
         finally:
             os.close(descriptor)
 
+    def is_locked(self) -> bool:
+        """Whether a cycle is under way. An agent that finds the lock taken just tries again."""
+        with contextlib.suppress(OSError):
+            descriptor = os.open(self.directory, os.O_RDONLY)
+            try:
+                return not _try_to_lock(descriptor)
+            finally:
+                os.close(descriptor)
+        return False
+
+    def current(self) -> Document | None:
+        """The merged metadata, for a reader without the lock, under whom it may be replaced."""
+        tried = ""
+        while (snapshot := self.load().snapshot) != tried:
+            if (document := self.snapshots.get(tried := snapshot)) is not None:
+                return document
+        return None
+
     def load(self) -> State:
         self._on_disk = self.disk.read(_STATE)
         try:
@@ -97,6 +115,12 @@ class Store:
 
     def pid_file(self, kind: str) -> Path:
         return self.directory / f"{kind}.pid"
+
+    def remove_script(self, deployment: str) -> None:
+        """With the outputs that it wrote."""
+        for path in self.scripts.glob(f"{marker_key(deployment)}*") if self.disk.writable else ():
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     def tidy(self, state: State) -> None:
         """Remove what nothing refers to any more."""

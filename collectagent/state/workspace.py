@@ -36,6 +36,10 @@ class Workspace:
         return cls(Path(path)) if path and os.path.exists(os.path.join(path, CONTEXT)) else None
 
     @property
+    def for_another_user(self) -> bool:
+        return self._user is not None
+
+    @property
     def context(self) -> Document:
         found: Document = json.loads((self.path / CONTEXT).read_bytes())
         return found
@@ -49,10 +53,10 @@ class Workspace:
     def write_json(self, name: str, value: Any) -> Path:
         return self.write(name, json.dumps(value).encode())
 
-    def link(self, folder: str, target: Path) -> Path:
+    def link(self, folder: str, name: str, target: Path) -> Path:
         """A directory that holds a link to the target, for a search path."""
         (self.path / folder).mkdir(0o700, exist_ok=True)
-        (self.path / folder / target.name).symlink_to(target)
+        (self.path / folder / name).symlink_to(target)
         return self.path / folder
 
     def hand_over(self) -> None:

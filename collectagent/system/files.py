@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 from collectagent.metadata.document import MAX_BYTES
 
 PARTIAL_PREFIX = ".collectagent-partial-"
+_LEFTOVER = re.compile(
+    r"^[.#]|~$|;|\.(dpkg-|ucf-|save\.)|\.(bak|orig|rej|sw[op]|tmp|old|save|disabled|pyc"
+    r"|rpm(new|save|orig)|pac(new|save)|apk-new)$",
+    re.IGNORECASE,
+)
 
 
 def write_atomically(
@@ -64,11 +70,7 @@ def version_of(path: Path | str) -> tuple[int, ...] | None:
 
 def is_leftover(name: str) -> bool:
     """What editors and package managers leave beside the files that they change."""
-    endings = ("~", ".bak", ".orig", ".rej", ".swp", ".swo", ".tmp", ".old", ".save", ".disabled")
-    endings += (".rpmnew", ".rpmsave", ".rpmorig", ".pacnew", ".pacsave", ".apk-new", ".pyc")
-    name = name.lower()
-    marks = (".dpkg-", ".ucf-", ";", ".save.")
-    return name.startswith((".", "#")) or name.endswith(endings) or any(m in name for m in marks)
+    return bool(_LEFTOVER.search(name))
 
 
 def explain(error: OSError) -> str:

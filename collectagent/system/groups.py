@@ -14,16 +14,19 @@ from collectagent.system import host
 TERM_TO_KILL = 5.0
 
 
-def end_group(group: int, pause: Callable[[], object]) -> None:
+def end_group(leader: int, pause: Callable[[], object]) -> None:
     """TERM, and KILL for whatever is left after a while. `pause` waits for a moment."""
     for number in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, number)
-            os.killpg(group, signal.SIGCONT)  # A stopped process would not see the TERM.
+        told: set[int] = set()
         deadline = time.monotonic() + TERM_TO_KILL
         while time.monotonic() < deadline:
-            if not _has_members(group):
+            if not (found := _groups_in_session(leader)):
                 return
+            for group in found - told:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(group, number)
+                    os.killpg(group, signal.SIGCONT)  # A stopped process would not see the TERM.
+            told |= found
             pause()
 
 
@@ -43,10 +46,10 @@ def leader_in(pid_file: Path) -> int | None:
     return pid if signature(pid) == recorded else None
 
 
-def _has_members(group: int) -> bool:
-    # Signal 0 would count zombies, and in a container nobody may ever reap them.
+def _groups_in_session(leader: int) -> set[int]:
+    """`timeout` and `set -m` start groups of their own. A true daemon has left the session."""
     statuses = (_status(int(name)) for name in os.listdir("/proc") if name.isdigit())
-    return any(fields and int(fields[2]) == group for fields in statuses)
+    return {int(fields[2]) for fields in statuses if fields and int(fields[3]) == leader}
 
 
 def _status(pid: int) -> list[bytes]:

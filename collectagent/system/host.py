@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -61,6 +63,16 @@ def boot_id() -> str:
 
 def now() -> Moment:
     return Moment(boot_id(), time.clock_gettime(time.CLOCK_BOOTTIME))
+
+
+@functools.cache
+def own_command() -> Path | None:
+    """Where `collectagent` is installed, whether or not that is on the PATH."""
+    started_as = Path(os.path.realpath(sys.argv[0]))
+    for path in (started_as, Path(sys.executable).with_name("collectagent")):
+        if path.name == "collectagent" and path.is_file():
+            return path
+    return None
 
 
 def _read(name: str) -> str:

@@ -15,6 +15,7 @@ from collectagent.metadata.redaction import Redactor, secrets_in
 log = logging.getLogger("collectagent")
 
 _PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
+_MOST_TOPICS = 1000
 _COLOURS = {"red": 31, "green": 32, "yellow": 33}
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -105,9 +106,14 @@ class Complaints:
     def __init__(self) -> None:
         self._said: dict[str, str] = {}
 
-    def say(self, topic: str, text: str, level: int = logging.WARNING) -> None:
-        log.log(logging.DEBUG if self._said.get(topic) == text else level, "%s", text)
+    def say(self, topic: str, text: str, level: int = logging.WARNING) -> bool:
+        """Whether it is new."""
+        is_new = self._said.pop(topic, None) != text
+        log.log(level if is_new else logging.DEBUG, "%s", text)
         self._said[topic] = text
+        if len(self._said) > _MOST_TOPICS:
+            del self._said[next(iter(self._said))]
+        return is_new
 
     def settle(self, topic: str) -> bool:
         """Whether there had been a problem."""

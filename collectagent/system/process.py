@@ -127,21 +127,28 @@ def _start(
         return subprocess.Popen([command.shell, *command.argv], **options)
 
 
+def saved_wrongly(start: bytes) -> str:
+    """Why neither the kernel nor a shell would read a script as its author meant."""
+    if start.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        return "it begins with a byte order mark (BOM): save it as UTF-8 without one"
+    first = start.partition(b"\n")[0]
+    if b"\r" in first and b"\0" not in first:
+        return "it has Windows line ends (CRLF): save it with LF"
+    return ""
+
+
 def _misread(program: str) -> str:
-    """Why neither the kernel nor a shell would read this file as its author meant."""
     try:
         with open(program, "rb") as file:
             first = file.readline(512)
     except OSError:
         return ""
-    if first.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
-        return "it begins with a byte order mark (BOM): save it as UTF-8 without one"
+    if problem := saved_wrongly(first):
+        return problem
     if b"\0" in first:
         return "it is not a program for this machine"
-    if first.endswith(b"\r\n"):
-        return "it has Windows line ends (CRLF): save it with LF"
     if first.startswith(b"#!"):
-        return f"the interpreter in its first line ({first.decode(errors='replace').strip()}) is missing or unusable"
+        return f"its interpreter ({first.decode(errors='replace').strip()}) is missing or unusable"
     return ""
 
 
@@ -179,7 +186,7 @@ class _Pipes:
                 self._child.wait(_TICK)
             return
         for key, _ in self._selector.select(_TICK):
-            if key.data is self._child.stdin:
+            if key.events == selectors.EVENT_WRITE:
                 self._feed(key.data)
             else:
                 self._read(key.data, _PIPE_SIZE)

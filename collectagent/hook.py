@@ -1,0 +1,1 @@
+"""For hooks written in Python."""
