@@ -1,0 +1,216 @@
+"""Polling the sources, and making one view of their last good answers."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from collectagent.agent.setup import Setup
+from collectagent.apply.view import View
+from collectagent.cloud.client import Cloud
+from collectagent.cloud.reply import Refusal
+from collectagent.cloud.route import Route
+from collectagent.config.settings import BLOCK, REMOTE_SOURCES, Settings
+from collectagent.errors import ConfigError, Unavailable
+from collectagent.metadata import deployments
+from collectagent.metadata.diff import EVERYTHING, diff, narrow
+from collectagent.metadata.document import Document
+from collectagent.metadata.merge import merge
+from collectagent.sources.files import FileSource
+from collectagent.sources.source import Source
+from collectagent.state.records import Reading, State
+from collectagent.state.store import Store
+from collectagent.system.log import Complaints, log, mask, secrets
+
+_MOST_ROUNDS = 3  # The block may name another source, whose block may name yet another.
+
+
+class NoSource(ConfigError):
+    pass
+
+
+class Collected(NamedTuple):
+    settings: Settings
+    view: View | None  # None while a source that counts has never answered.
+    errors: dict[str, Unavailable]  # Of the sources that count, in this cycle.
+    changed: bool = False  # In a way that is not ignored.
+
+
+class Collector:
+    def __init__(
+        self, setup: Setup, store: Store, cloud: Cloud, complaints: Complaints | None = None
+    ) -> None:
+        self._setup = setup
+        self._store = store
+        self._cloud = cloud
+        self._complaints = complaints or Complaints()
+        self._polled: dict[tuple[str, str], Unavailable | None] = {}
+        self._expanded: dict[str, Document] = {}
+        self._composed: tuple[object, View] | None = None
+        self._acknowledgements: list[Callable[[], None]] = []
+
+    def collect(self, state: State) -> Collected:
+        self._polled, self._acknowledgements = {}, []
+        for _ in range(_MOST_ROUNDS):
+            settings, sources = self.configure(state)
+            found = {source: self._poll_once(source, state, settings) for source in sources}
+            if not self._adopt_block(state, sources):
+                break
+        state.sources = {source.name: state.sources[source.name] for source in sources}
+        errors = {s.name: error for s, error in found.items() if error and not s.optional}
+        complete = all(reading.snapshot or reading.optional for reading in state.sources.values())
+        view = self._compose(state, settings) if complete else None
+        changed = bool(view and self._record(view, state))
+        state.problem = state.problem if view else ""
+        self._store.save(state)
+        self._store.note_poll()
+        self._acknowledge()
+        return Collected(settings, view, errors, changed)
+
+    def configure(self, state: State) -> tuple[Settings, list[Source]]:
+        settings = self._setup.settings(state.block)
+        pairs = (getattr(getattr(settings, name), "credentials", ()) for name in REMOTE_SOURCES)
+        secrets.learn("settings", {"secret": [list(pair) for found in pairs for pair in found]})
+        secrets.list_paths((*settings.secrets, *settings.completion.path))
+        self._cloud.http.use(Route.of(settings))
+        sources = self._setup.sources(settings, self._cloud)
+        if not (state.owed or any(_exists(source, settings) for source in sources)):
+            raise NoSource(
+                "there is no metadata to read: this server has no boot data in "
+                f"{' or '.join(map(str, settings.heat_local.path)) or 'heat_local.path'}, "
+                "and the settings file names no source (see docs/settings.md)"
+            )
+        return settings, sources
+
+    def _poll_once(self, source: Source, state: State, settings: Settings) -> Unavailable | None:
+        key, reading = (source.name, source.target), state.sources.get(source.name)
+        if key not in self._polled or not reading or reading.target != source.target:
+            self._polled[key] = self._poll(source, state, settings)
+        return self._polled[key]
+
+    def _poll(self, source: Source, state: State, settings: Settings) -> Unavailable | None:
+        reading = state.sources.get(source.name)
+        if not reading or reading.target != source.target or self._is_lost(reading):
+            reading = state.sources[source.name] = Reading(source.target, optional=source.optional)
+        try:
+            answer = source.fetch(reading.memo)
+        except Unavailable as error:
+            if reading.snapshot and not reading.error:
+                reading.answered_at = self._store.polled_at()
+            reading.error = mask(explain(error, source, settings))
+            level = logging.DEBUG if source.optional and reading.snapshot else logging.WARNING
+            self._complaints.say(source.name, f"{source.name}: {reading.error}", level)
+            return error
+        if answer.document is not None:
+            reading.snapshot = self._store.snapshots.put(answer.document)
+        reading.memo, reading.error, reading.answered_at = dict(answer.memo), "", 0
+        if answer.acknowledge:
+            self._acknowledgements.append(answer.acknowledge)
+        if self._complaints.settle(source.name):
+            log.info("%s answers", source.name)
+        return None
+
+    def _is_lost(self, reading: Reading) -> bool:
+        return bool(reading.snapshot) and self._store.snapshots.get(reading.snapshot) is None
+
+    def _documents(self, state: State, sources: Sequence[str]) -> dict[str, Document]:
+        snapshots = {name: state.sources[name].snapshot for name in sources}
+        for snapshot in filter(None, snapshots.values()):
+            if snapshot not in self._expanded:
+                answer = self._store.snapshots.get(snapshot) or {}
+                self._expanded[snapshot] = self._setup.expand(answer)
+        current = {reading.snapshot for reading in state.sources.values()}
+        self._expanded = {name: held for name, held in self._expanded.items() if name in current}
+        return {name: self._expanded[snapshot] for name, snapshot in snapshots.items() if snapshot}
+
+    def _adopt_block(self, state: State, sources: Sequence[Source]) -> bool:
+        """A block that would cut this server off from its stack is not adopted."""
+        remote = self._documents(state, [source.name for source in sources if source.remote])
+        blocks = (document.get(BLOCK) for document in remote.values())
+        block = merge(found for found in blocks if isinstance(found, dict))
+        if not block or block == state.block:
+            return False
+        secrets.learn("block", block)
+        try:
+            settings = self._setup.settings(block)
+            following = [s for s in self._setup.sources(settings, self._cloud) if s.remote]
+            if not following:
+                raise ConfigError("it leaves no remote source")
+            # Heat goes on serving the old transport, and may announce one that never works.
+            if remote.keys() - {source.name for source in following}:
+                for source in following:
+                    if self._poll_once(source, state, settings):
+                        raise ConfigError(f"the {source.name} source that it names does not answer")
+        except ConfigError as error:
+            self._complaints.say(BLOCK, f"the polled {BLOCK} block is not used: {error}")
+            return False
+        self._complaints.settle(BLOCK)
+        state.block = block
+        return True
+
+    def _compose(self, state: State, settings: Settings) -> View:
+        key = [(name, reading.snapshot) for name, reading in state.sources.items()], state.snapshot
+        if not self._composed or self._composed[0] != key:
+            documents = self._documents(state, list(state.sources))
+            snapshot = self._store.snapshots.put(self._setup.compose(documents))
+            listed = {d.id: d for found in documents.values() for d in deployments.listed_in(found)}
+            document = self._store.snapshots.get(snapshot) or {}
+            view = View(settings, snapshot, document, documents, list(listed.values()))
+            self._composed = (key[0], snapshot), view
+        view = self._composed[1]
+        self._store.snapshots.get(view.snapshot)  # Mends the file, if somebody has touched it.
+        secrets.learn("metadata", [view.document, *view.documents.values()])
+        return view._replace(settings=settings)
+
+    def _record(self, view: View, state: State) -> bool:
+        if view.snapshot == state.snapshot:
+            return False
+        before = (self._store.snapshots.get(state.snapshot) if state.snapshot else None) or {}
+        secrets.learn("before", before)
+        changes = list(narrow(diff(before, view.document), EVERYTHING, view.settings.ignored))
+        first, state.snapshot = not state.snapshot, view.snapshot
+        if changes:
+            self._store.history.add_changes(changes, secrets.redactor)
+            if not first:
+                log.info("changed: %s", name_some([change.path for change in changes]))
+            for path, advice in self._store.history.restless_paths().items():
+                self._complaints.say(f"path {path}", advice)
+        return bool(changes)
+
+    def _acknowledge(self) -> None:
+        try:
+            for acknowledge in self._acknowledgements if self._store.disk.writable else ():
+                acknowledge()
+        except Unavailable as error:
+            self._complaints.say(
+                "acknowledge", f"messages that have been read stay queued: {error}"
+            )
+
+
+def explain(error: Unavailable, source: Source, settings: Settings) -> str:
+    """When nothing answered, the address is the suspect, so say who gave it."""
+    if isinstance(error, Refusal) and error.status not in (300, 404):
+        return str(error)
+    given = source.address in settings.origins
+    return (
+        f"{error} [{source.address} is from {settings.origin(source.address)}]"
+        if given
+        else str(error)
+    )
+
+
+def name_some(names: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def _exists(source: Source, settings: Settings) -> bool:
+    """An agent that starts before its boot data is there must not take that for empty data."""
+    if not isinstance(source, FileSource):
+        return True
+    named = f"{source.name}.path" in settings.origins
+    try:
+        return bool(source.files()) or (named and any(path.exists() for path in source.paths))
+    except OSError:
+        return True  # Its poll will say what is wrong.

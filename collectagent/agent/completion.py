@@ -1,0 +1,170 @@
+"""Keeping the outbox true to the handles, the cursors and what hooks signal by themselves."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from collectagent.agent.verdict import Verdict, is_news
+from collectagent.apply.view import View
+from collectagent.errors import ConfigError
+from collectagent.metadata.document import Document
+from collectagent.signals import handles
+from collectagent.signals.handles import URL_LIFETIME, Handle
+from collectagent.state.records import Signal, State
+from collectagent.state.store import Store, signal_key
+from collectagent.system.log import log, mask, secrets
+
+BY_HAND = "by hand"
+_WARN_BEFORE_EXPIRY = 180
+
+
+def address(given: Any, handle: Handle, instance: str) -> Signal:
+    """A signal to that handle, with nothing said yet."""
+    identifier = str(handle.preset.get("id") or instance)
+    return Signal(given, handle.key, handle.label, identifier, True, instance=instance)
+
+
+class Completion:
+    def __init__(self, store: Store) -> None:
+        self._outbox = store.outbox
+        self._read: tuple[object, dict[str, tuple[Any, Handle]], str] | None = None
+        self._warned: set[str] = set()
+        self._blanks: dict[str, Signal] = {}
+
+    @property
+    def handles(self) -> list[Any]:
+        """As they were given."""
+        return [blank.handle for blank in self._blanks.values()]
+
+    def find_handles(self, state: State, view: View) -> bool:
+        """Whether any is new."""
+        given = handles.wanted_by(view.settings, view.document)
+        given |= {f"--handle {number}": owed for number, owed in enumerate(state.owed)}
+        if not self._read or self._read[0] != given:
+            secrets.learn("handles", {"secret": [g for g in given.values() if isinstance(g, str)]})
+            self._read = given, *read_handles(given)
+        _, found, state.problem = self._read
+        blanks = (address(written, handle, state.instance) for written, handle in found.values())
+        self._blanks = {signal_key(blank): blank for blank in blanks}
+        self._warned &= found.keys()
+        known, state.handles = state.handles, list(found)
+        return not set(found) <= set(known)
+
+    def withdraw(self, state: State, *, something_is_due: bool) -> None:
+        """Take back what is no longer true, or no longer wanted."""
+        for key, signal in self._outbox.all().items():
+            if signal.deployment:
+                continue
+            if signal.handle_key not in state.handles:
+                if not (signal.author and signal.status == "pending"):
+                    self._outbox.remove(key)
+            elif something_is_due and signal.success and _is_ours_and_unsent(signal):
+                log.info("SUCCESS for %s is withdrawn until the hooks catch up", signal.label)
+                self._outbox.remove(key)
+
+    def wanted(self, verdict: Verdict | None) -> dict[str, Signal]:
+        found = {}
+        for key, blank in self._blanks.items():
+            last = self._outbox.get(key)
+            last = last if last and last.instance == blank.instance else None
+            if verdict and is_news(verdict, last):
+                heard = bool(last and (last.heard_before or last.status == "sent"))
+                said = {**verdict._asdict(), **self._preset(blank, verdict)}
+                found[key] = blank._replace(**said, heard_before=heard, at=time.time())
+        return found
+
+    def post(self, verdict: Verdict | None) -> bool:
+        """Whether there was anything to say."""
+        wanted = self.wanted(verdict)
+        for key, signal in wanted.items():
+            self._outbox.put(key, signal)
+        return bool(wanted)
+
+    def settle_owed(self, state: State) -> None:
+        """A handle from `--handle` is remembered only until it has had its answer."""
+        answered = [
+            blank.handle
+            for key, blank in self._blanks.items()
+            if (signal := self._outbox.get(key)) and signal.status != "pending"
+        ]
+        state.owed = [given for given in state.owed if given not in answered]
+
+    def witness(self, author: str, notes: Sequence[Document] | None) -> None:
+        """A signal of a hook's own stands until that hook runs again; one by hand, until any."""
+        if notes is None:
+            for key, signal in self._outbox.all().items():
+                if signal.author in (author, BY_HAND) and not signal.deployment:
+                    if signal.status == "pending" and signal.success and key in self._blanks:
+                        self._outbox.remove(key)
+                    elif key in self._blanks:
+                        self._outbox.put(key, signal._replace(author=""))
+        for note in notes or ():
+            if own := _from_note(note, author):
+                self._outbox.put(signal_key(own), own)
+
+    def warn_of_expiry(self) -> None:
+        """Called while a hook runs."""
+        for key, (_, handle) in (self._read[1] if self._read else {}).items():
+            if key in self._warned or (age := handle.age) is None:
+                continue
+            if age > URL_LIFETIME - _WARN_BEFORE_EXPIRY:
+                self._warned.add(key)
+                if not any(s.handle_key == key and s.status != "pending" for s in self._all()):
+                    log.warning(
+                        "hooks are still running, and Heat signed %s %.0f minutes ago: it "
+                        "expires after 15 unless Keystone's [credential] auth_ttl is raised",
+                        handle.label,
+                        age / 60,
+                    )
+
+    def _all(self) -> list[Signal]:
+        return list(self._outbox.all().values())
+
+    def _preset(self, blank: Signal, verdict: Verdict) -> Document:
+        """What a template appended to `curl_cli` words a success, and never hides a failure."""
+        preset = self._read[1][blank.handle_key][1].preset if self._read and verdict.success else {}
+        return {name: preset[name] for name in ("reason", "data") if name in preset}
+
+
+def parse_for_completion(given: Any) -> Handle | None:
+    handle = handles.parse(given)
+    if handle and handle.preset.get("status") == "FAILURE":
+        raise ConfigError("its --data-binary says FAILURE: to send that, use `collectagent signal`")
+    return handle
+
+
+def read_handles(given: dict[str, Any]) -> tuple[dict[str, tuple[Any, Handle]], str]:
+    found, problem = {}, ""
+    for place, value in given.items():
+        for written in value if isinstance(value, list) else [value]:
+            try:
+                if handle := parse_for_completion(written):
+                    found[handle.key] = written, handle
+            except ConfigError as error:
+                problem = mask(f"{place}: {error}")
+    return found, problem
+
+
+def _is_ours_and_unsent(signal: Signal) -> bool:
+    return signal.status == "pending" and not signal.author
+
+
+def _from_note(note: Document, author: str) -> Signal | None:
+    """The hook may be another user's, so a note is believed only as far as its own handle."""
+    try:
+        handle = handles.parse(note["handle"])
+        if not handle or note["status"] not in ("pending", "sent", "not awaited", "refused"):
+            return None
+        return address(note["handle"], handle, str(note["instance"]))._replace(
+            **{name: str(note[name]) for name in ("id", "status")},  # type: ignore[arg-type]
+            success=bool(note["success"]),
+            reason=mask(str(note["reason"])),
+            error=mask(str(note["error"])),
+            data=note["data"],
+            author=author,
+            at=time.time(),
+        )
+    except (KeyError, ConfigError):
+        return None

@@ -1,0 +1,49 @@
+"""What a command called from inside a hook is told, since it may be unable to read the settings."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from collectagent.config import layers
+from collectagent.config.resolve import resolve
+from collectagent.config.settings import REMOTE_SOURCES, Settings
+from collectagent.errors import DocumentError
+from collectagent.metadata import paths
+from collectagent.metadata.document import MAX_BYTES, Document, parse
+from collectagent.state.workspace import Workspace
+from collectagent.system.log import secrets
+
+
+def context(settings: Settings, instance: str, handles: Sequence[Any]) -> Document:
+    given: dict[str, Any] = {
+        "instance_id": settings.instance_id,
+        "state_dir": settings.state_dir,
+        "completion.timeout": settings.completion.timeout,
+        "ca_certificate": settings.ca_certificate,
+        "http_proxy": settings.http_proxy,
+        "https_proxy": settings.https_proxy,
+        "secrets": ",".join(map(paths.show, settings.secrets)),
+        "no_proxy": ",".join(settings.no_proxy),
+    }
+    for name in REMOTE_SOURCES:
+        given[f"{name}.ca_certificate"] = getattr(settings, name).ca_certificate
+    if settings.completion.resource:  # It is signalled through the API that is polled.
+        names = ("metadata_url", "stack_name", "region", "credential_file", "role")
+        given |= {f"cfn.{name}": getattr(settings.cfn, name) for name in names}
+        given["ec2.metadata_url"] = settings.ec2.metadata_url
+        for key in settings.cfn.credentials[:1]:
+            given |= {"cfn.access_key_id": key.name, "cfn.secret_access_key": key.secret}
+    flags = {name: str(value) for name, value in given.items() if value}
+    return {"settings": flags, "instance": instance, "handles": list(handles)}
+
+
+def read(space: Workspace) -> tuple[Settings, str, list[Any]]:
+    """The settings, the instance id and the handles. The metadata's secrets are masked from now."""
+    told = space.context
+    settings = resolve([layers.from_person("the agent", told["settings"])])
+    secrets.list_paths(settings.secrets)
+    with contextlib.suppress(DocumentError):
+        secrets.learn("metadata", parse(space.read("metadata.json", MAX_BYTES) or b""))
+    return settings, told["instance"], told["handles"]
