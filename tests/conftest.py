@@ -1,8 +1,40 @@
+import contextlib
 import os
 import runpy
 from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite(
+    "tests.harness", "tests.protocol", "tests.interop.cloud", "tests.interop.guest"
+)
+
+from collectagent.testing.sandbox import Sandbox  # noqa: E402
+from tests.harness import Server  # noqa: E402
 
 GUARD = Path(__file__).parent / "guard"
 
 runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = str(GUARD)
+os.umask(0o022)  # The agent refuses files that others can write.
+
+
+@pytest.fixture
+def sandbox():
+    with Sandbox({}) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def bare_server(tmp_path):
+    """With neither boot data nor settings."""
+    with contextlib.closing(Server(tmp_path / "root")) as server:
+        yield server
+
+
+@pytest.fixture
+def server(bare_server, sandbox):
+    """Booted with a block that names the sandbox, and set to poll it fast."""
+    bare_server.boot(sandbox.block())
+    bare_server.configure()
+    return bare_server

@@ -1,0 +1,5 @@
+import sys
+
+from collectagent.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,53 @@
+"""`collectagent render`: what the templates would change, as a diff."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import re
+
+from collectagent.agent.looking import current_view
+from collectagent.agent.setup import Setup
+from collectagent.apply import templates
+from collectagent.cli import display, options
+from collectagent.cloud.client import Cloud
+from collectagent.errors import Exit
+from collectagent.metadata.redaction import MASK, is_secret
+from collectagent.system.files import read_bounded
+
+_ASSIGNMENT = re.compile(r"""(.\s*(?:export\s+)?["']?([\w.-]+)["']?\s*[=:]\s*)\S.*""")
+_COLOURS = {"+": "green", "-": "red"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It polls once and writes nothing.\n\nexample:\n  collectagent render | less"
+
+
+def run(arguments: argparse.Namespace) -> int:
+    view = current_view(Setup(options.loader(arguments)), Cloud())
+    directory, settings = view.settings.templates_dir, view.settings
+    if not directory or not templates.fingerprint(directory):
+        display.say(f"there are no templates in {directory}")
+        return Exit.OK
+    templates.require_trusted_tree(directory)
+    root, timeout = settings.render_root, settings.hook_timeout
+    rendered = templates.render(directory, view.document, root, timeout=timeout)
+    stale = [(file, why) for file in rendered if (why := file.difference())]
+    for file, why in stale:
+        display.say(f"--- {file.target}")
+        display.say(f"+++ {file.target} ({why})")
+        old = read_bounded(file.target) if file.target.is_file() else b""
+        before, after = (
+            side.decode(errors="replace").splitlines() for side in (old, file.content or b"")
+        )
+        for line in list(difflib.unified_diff(before, after, lineterm=""))[2:]:
+            display.say(_without_secret(line), _COLOURS.get(line[0], ""))
+    if not stale:
+        display.say("every rendered file is up to date")
+    return Exit.OK
+
+
+def _without_secret(line: str) -> str:
+    """The file on disk may hold a password that no stored metadata knows any more."""
+    found = _ASSIGNMENT.fullmatch(line)
+    return found[1] + MASK if found and is_secret((found[2],), ()) else line

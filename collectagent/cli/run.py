@@ -1,0 +1,58 @@
+"""`collectagent` without a command: the service, `--once` and `--daemon`."""
+
+from __future__ import annotations
+
+import argparse
+
+from collectagent.agent.completion import parse_for_completion
+from collectagent.agent.cycle import Agent, Mode
+from collectagent.agent.setup import Setup
+from collectagent.cli import options
+from collectagent.cli.options import UsageError
+from collectagent.config import values
+from collectagent.errors import ConfigError
+from collectagent.system.control import Control
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _check_usage(arguments)
+    timeout = options.timeout(arguments, 600)
+    mode = Mode(arguments.once, arguments.force, arguments.dry_run, _handle(arguments.handle))
+    agent = Agent(Setup(options.loader(arguments)), Control(), mode)
+    if mode.dry:
+        from collectagent.cli.dry_run import dry_run
+
+        return dry_run(agent)
+    if mode.once:
+        from collectagent.agent.once import converge
+
+        options.refuse_inside_hook("--once")
+        return converge(agent, timeout)
+    from collectagent.agent.service import serve
+
+    if not arguments.daemon:
+        return serve(agent)
+    from collectagent.agent.detach import detach
+
+    agent.store.prepare()
+    log_file = values.file_path(arguments.log_file or str(agent.store.directory / "log"))
+    return detach(lambda: serve(agent), values.file_path(arguments.pidfile), log_file)
+
+
+def _check_usage(arguments: argparse.Namespace) -> None:
+    needs = {"timeout": "once", "force": "once", "dry_run": "once", "handle": "once"}
+    needs |= {"pidfile": "daemon", "log_file": "daemon", "daemon": "pidfile"}
+    if arguments.once and arguments.daemon:
+        raise UsageError("--once and --daemon exclude each other: choose one")
+    for option, needed in needs.items():
+        if getattr(arguments, option) not in (None, False) and not getattr(arguments, needed):
+            raise UsageError(f"--{option.replace('_', '-')} needs --{needed}")
+
+
+def _handle(given: str | None) -> str | None:
+    try:
+        if given is not None and not parse_for_completion(given):
+            raise ConfigError("it is empty: Heat gives curl_cli only with TOKEN_SIGNAL")
+    except ConfigError as error:
+        raise UsageError(f"--handle: {error}") from None
+    return given

@@ -1,0 +1,120 @@
+"""`collectagent signal`: SUCCESS or FAILURE, by hand or from inside a hook."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import time
+from typing import Any
+
+from collectagent.agent import direct, inside
+from collectagent.agent.completion import BY_HAND, address
+from collectagent.agent.looking import current_view
+from collectagent.agent.setup import Setup
+from collectagent.cli import display, options
+from collectagent.cli.options import UsageError
+from collectagent.cloud.client import Cloud
+from collectagent.cloud.route import Route
+from collectagent.config.settings import Settings
+from collectagent.errors import AgentError, ConfigError, Exit
+from collectagent.metadata import paths
+from collectagent.signals import handles
+from collectagent.signals.courier import Courier
+from collectagent.state.records import Signal
+from collectagent.state.store import Store
+from collectagent.state.workspace import Workspace
+from collectagent.system import host
+from collectagent.system.log import mask, secrets
+
+PATIENCE = 60
+
+
+class Undelivered(AgentError):
+    exit_code = Exit.UNDELIVERED
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--handle", metavar="URL_OR_CURL", help="default: those in the metadata")
+    add("--failure", action="store_true", help="send FAILURE")
+    add("-e", "--exit-code", type=int, default=0, metavar="N", help="send FAILURE unless it is 0")
+    add("--reason", metavar="TEXT")
+    add("--data", metavar="TEXT", help="for the wait condition's data attribute")
+    add("--id", metavar="ID", help="default: this server's instance id")
+    add("--timeout", metavar="DURATION", help=f"how long to go on trying (default: {PATIENCE})")
+    parser.epilog = """\
+examples:
+  ./set-up.sh; collectagent signal -e $? --handle "$wait_condition_notify"
+  collectagent signal --failure --reason 'the disk is missing'
+
+exit status: 0 delivered (a FAILURE too), 2 a bad handle, 4 undelivered"""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    timeout = options.timeout(arguments, PATIENCE)
+    if arguments.id == "":
+        raise UsageError("--id is empty: is a variable unset?")
+    if space := Workspace.enclosing():
+        settings, instance, found = inside.read(space)
+        keep = direct.in_workspace(space)
+    else:
+        settings, found = _outside(arguments)
+        instance = settings.instance_id or host.instance_id()
+        keep = direct.in_outbox(Store(settings.state_dir))
+    targets = found if arguments.handle is None else [arguments.handle]
+    signals = [s for given in targets if (s := _signal(given, arguments, instance))]
+    if not signals:
+        where = ", ".join(map(paths.show, settings.completion.path))
+        missing = f"the metadata has no handle at {where}: give --handle"
+        raise UsageError(missing if arguments.handle is None else "--handle is empty")
+    for signal in signals:
+        keep(signal)
+    courier = Courier(settings, Cloud(Route.of(settings)))
+    return report([direct.send_now(signal, courier, timeout, keep) for signal in signals])
+
+
+def report(signals: list[Signal]) -> int:
+    for signal in signals:
+        if signal.status in ("sent", "not awaited"):
+            fate = "is sent" if signal.status == "sent" else "is no longer awaited"
+            display.say(f"{signal.outcome} for {signal.label} {fate}")
+    for signal in signals:
+        if signal.status in ("pending", "refused"):
+            fate = "is refused" if signal.status == "refused" else "is not delivered"
+            raise Undelivered(f"{signal.outcome} for {signal.label} {fate}: {signal.error}")
+    return Exit.OK
+
+
+def _outside(arguments: argparse.Namespace) -> tuple[Settings, list[Any]]:
+    setup = Setup(options.loader(arguments))
+    if arguments.handle is None:
+        view = current_view(setup, Cloud())
+        return view.settings, list(handles.wanted_by(view.settings, view.document).values())
+    settings = setup.local
+    with contextlib.suppress(AgentError):  # They add a private CA, and secrets to mask.
+        store = Store(settings.state_dir, writable=False)
+        secrets.list_paths(settings.secrets)
+        secrets.learn("metadata", store.current())
+        settings = setup.settings(store.load().block)
+    return settings, []
+
+
+def _signal(given: Any, arguments: argparse.Namespace, instance: str) -> Signal | None:
+    try:
+        if not (handle := handles.parse(given)):
+            return None
+    except ConfigError as error:
+        raise UsageError(f"{'--handle' if arguments.handle else 'the handle'}: {error}") from None
+    failed = arguments.failure or arguments.exit_code or handle.preset.get("status") == "FAILURE"
+    usual = (
+        f"exited with status {arguments.exit_code}" if arguments.exit_code else "signalled by hand"
+    )
+    blank = address(given, handle, instance)
+    return blank._replace(
+        id=arguments.id or blank.id,
+        success=not failed,
+        reason=mask(str(arguments.reason or handle.preset.get("reason") or usual)),
+        data=handle.preset.get("data", "") if arguments.data is None else arguments.data,
+        author=BY_HAND,
+        at=time.time(),
+    )
