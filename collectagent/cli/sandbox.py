@@ -38,6 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.config or arguments.state_dir:
+        raise ConfigError(
+            "--config and --state-dir do not go with sandbox, which makes its own: use --dir"
+        )
     file = MetadataFile(arguments.file)
     beside_file = file.path.absolute().parent
     hooks_dir = Path(arguments.hooks_dir or beside_file / "hooks.d").absolute()
@@ -46,17 +50,17 @@ def run(arguments: argparse.Namespace) -> int:
         sandbox = cleanup.enter_context(_listen(arguments.port))
         try:
             directory = cleanup.enter_context(_private_directory(arguments.dir))
-            make_directory(hooks_dir, 0o755)
             settings = write_agent_settings(
                 directory, beside_file / "templates", sandbox.block()["cfn"]
             )
+            make_directory(hooks_dir, 0o755)
         except OSError as error:
             raise ConfigError(f"cannot set up the sandbox: {explain(error)}") from None
         follower = _Follower(file, sandbox)
         # Before every answer too, so that a poll just after a save sees it.
         sandbox.intercept = lambda request, connection: follower.catch_up()
         sandbox.on_signal = _show_signal
-        command = ["collectagent", "--config", settings, "--hooks-dir", hooks_dir, "--once"]
+        command = [*_this_program(), "--config", settings, "--hooks-dir", hooks_dir, "--once"]
         _say(f"Serving {file.path} at {sandbox.url} until Ctrl-C. In another terminal, run:")
         _say(shlex.join(map(str, command)))
         while not stop_requests:
@@ -91,6 +95,14 @@ class _Follower:
         for key, value in self._additions.items():
             metadata.setdefault(key, value)
         self._sandbox.metadata = metadata
+
+
+def _this_program() -> list[str]:
+    """In full, because the other terminal may not have this one's PATH."""
+    started_as = Path(sys.argv[0])
+    if started_as.name == "collectagent" and started_as.is_file():
+        return [str(started_as.absolute())]
+    return [sys.executable, "-m", "collectagent"]
 
 
 def _listen(port: int) -> Sandbox:
