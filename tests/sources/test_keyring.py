@@ -10,6 +10,7 @@ from collectagent.errors import Unavailable
 from collectagent.sources import keyring
 from collectagent.sources.keyring import Keyring
 from collectagent.sources.source import Answer
+from tests.harness import PATIENCE, eventually
 
 BOOT, WORKING, NEW = (Credential(name, f"{name}-secret") for name in ("boot", "working", "new"))
 MEMO = {"key": "working", "secret": "working-secret"}
@@ -73,3 +74,45 @@ def test_an_outage_is_not_tried_with_every_key(error):
     with pytest.raises(Unavailable):
         Keyring("cfn", [WORKING, BOOT]).fetch(MEMO, attempt)
     assert tried == [WORKING]
+
+
+def announce(sandbox, key, secret):
+    block = sandbox.block()
+    block["cfn"] |= {"access_key_id": key, "secret_access_key": secret}
+    sandbox.metadata = {**sandbox.metadata, "os-collect-config": block}
+
+
+def keys_used(sandbox):
+    return [request.query.get("AWSAccessKeyId") for request in list(sandbox.requests)]
+
+
+def change_arrives(server, sandbox):
+    runs = len(server.runs)
+    sandbox.metadata = {**sandbox.metadata, "version": runs}
+    eventually(lambda: len(server.runs) > runs, "the hook")
+
+
+def test_the_service_follows_a_rotation_and_survives_a_bad_one(server, sandbox):
+    server.hook("10-hook")
+    service = server.start("-v")
+    eventually(lambda: server.ran)
+
+    sandbox.keys = {**sandbox.keys, "second": "second-secret"}
+    announce(sandbox, "second", "second-secret")
+    eventually(lambda: "second" in keys_used(sandbox))
+    sandbox.keys = {"second": "second-secret"}  # The key in the boot data is gone for good.
+    change_arrives(server, sandbox)
+
+    for key, secret, status in (("second", "wrong-secret", 403), ("unknown", "any-secret", 500)):
+        announce(sandbox, key, secret)
+        eventually(lambda status=status: f"credentials get status {status}" in service.log())
+        change_arrives(server, sandbox)
+    assert keys_used(sandbox).count("unknown") == 1
+    assert "-secret" not in service.log()
+
+    service.terminate()
+    assert service.wait(PATIENCE) == 0
+    sandbox.metadata = {**sandbox.metadata, "version": "after a restart"}
+    server.once()
+    changed = [[change["path"] for change in changes] for _, _, changes in server.runs[1:]]
+    assert changed == [["version"]] * 4
