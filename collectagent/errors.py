@@ -1,5 +1,6 @@
 """Failures that are reported in one line, and the exit codes."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 
@@ -10,6 +11,12 @@ class Exit(IntEnum):
     UNAVAILABLE = 3
     UNDELIVERED = 4
     NOT_READY = 5
+
+
+def worst(codes: Iterable[Exit]) -> Exit:
+    """The one to report when several apply: the nearest to the cause."""
+    order = (Exit.HOOK_FAILED, Exit.USAGE, Exit.UNAVAILABLE, Exit.NOT_READY, Exit.UNDELIVERED)
+    return min(filter(None, codes), key=order.index, default=Exit.OK)
 
 
 class AgentError(Exception):

@@ -4,35 +4,31 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from typing import Optional
 
+from collectagent.agent.completion import Completion
+from collectagent.agent.conclusion import Work
 from collectagent.agent.planning import Plan
 from collectagent.apply import progress
 from collectagent.apply.hooks import Step
 from collectagent.apply.launcher import Launcher
 from collectagent.apply.run_hook import Run, run_hook
 from collectagent.apply.view import View
-from collectagent.errors import AgentError, Exit
-from collectagent.metadata.document import Document
+from collectagent.errors import AgentError
 from collectagent.state.records import Cursor, Progress, State
 from collectagent.system import host
 from collectagent.system.log import Complaints, log, mask, secrets
 
-# Told a hook's name: None before it runs, and afterwards what it signalled by itself.
-Witness = Callable[[str, Optional[Sequence[Document]]], None]
-
 
 class Applier:
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, completion: Completion) -> None:
         self._launcher = launcher
+        self._completion = completion
         self._store = launcher.store
         self._complaints = Complaints()
-        self.runs: list[list[str]] = []  # Of the last plan: what ran, why, and how it ended.
-        self.failure = Exit.HOOK_FAILED  # How `--once` reports the last failure.
+        self._work = Work()
 
-    def carry_out(self, plan: Plan, state: State, view: View, witness: Witness) -> None:
-        self.runs = []
+    def carry_out(self, plan: Plan, state: State, view: View, work: Work) -> None:
+        self._work = work
         if plan.templates and plan.templates.due and state.templates:
             if not plan.templates.wait:
                 self._write_templates(plan, plan.templates, state.templates, state, view)
@@ -47,7 +43,7 @@ class Applier:
             elif step.reason and step.response == "note":
                 progress.succeed(cursor, step, view, host.now())
             elif step.due and not step.wait:
-                self._run(step, cursor, state, view, witness)
+                self._run(step, cursor, state, view)
             if step.due and cursor.status != "applied" and step.hook.blocks_later:
                 return
 
@@ -64,13 +60,13 @@ class Applier:
             for file, why in stale:
                 file.write()
                 log.info("rendered %s (%s)", file.target, why)
-                self.runs.append([f"file {file.name}", step.reason, why])
+                self._work.runs.append([f"file {file.name}", step.reason, why])
         except AgentError as error:
             if self._launcher.control.stopping:
                 progress.stop(cursor, "interrupted", "were cut short with the agent", host.now())
             else:
                 self._refuse("templates", cursor, error, "failed: ")
-                self.runs.append(["templates", step.reason, "failed"])
+                self._work.runs.append(["templates", step.reason, "failed"])
         else:
             progress.succeed(cursor, step, view, host.now())
             self._complaints.settle("templates")
@@ -78,16 +74,16 @@ class Applier:
 
     def _refuse(self, name: str, cursor: Cursor, error: AgentError, verb: str) -> None:
         text = mask(f"{verb}{error}")
-        self.failure = error.exit_code
+        self._work.failure = error.exit_code
         self._complaints.say(name, f"{name} {text}", logging.ERROR)
         if cursor.status != "failed" or cursor.error != text or not cursor.failing_since:
             progress.stop(cursor, "failed", text, host.now())
 
-    def _run(self, step: Step, cursor: Cursor, state: State, view: View, witness: Witness) -> None:
+    def _run(self, step: Step, cursor: Cursor, state: State, view: View) -> None:
         name = f"hook {step.hook.name}"
         attempted = map(self._store.snapshots.get, cursor.attempted)
         secrets.learn("previous", [step.previous, *attempted])
-        witness(name, None)
+        self._completion.before_run(name)
         progress.begin(cursor, step, view)
         self._store.save(state)
         self._complaints.settle(name)
@@ -95,7 +91,7 @@ class Applier:
         log.info("running %s (%s)", name, step.reason)
         started = time.monotonic()
         run = run_hook(self._launcher, step, cursor, view)
-        witness(name, run.signals)
+        self._completion.adopt(name, run.signals)
         status = _progress_after(run, step)
         if status == "applied":
             progress.succeed(cursor, step, view, host.now(), run.output)
@@ -108,10 +104,9 @@ class Applier:
         else:
             progress.stop(cursor, status, run.error, host.now())
             cursor.output, cursor.hopeless = run.output, cursor.hopeless or run.result.timed_out
-            self.failure = Exit.HOOK_FAILED
             log.error("%s %s", name, run.result.problem)
         self._store.save(state)
-        self.runs.append([name, step.reason, status])
+        self._work.runs.append([name, step.reason, status])
 
 
 def _progress_after(run: Run, step: Step) -> Progress:

@@ -18,6 +18,7 @@ from collectagent.system.log import log, mask, secrets
 
 BY_HAND = "by hand"
 _WARN_BEFORE_EXPIRY = 180
+_MOST_OWED = 10
 
 
 def address(given: Any, handle: Handle, instance: str) -> Signal:
@@ -82,6 +83,19 @@ class Completion:
             self._outbox.put(key, signal)
         return bool(wanted)
 
+    def foresee(self, verdict: Verdict | None) -> list[Signal]:
+        """What a real run would send."""
+        stored = self._outbox.all()
+        unsent = {key: stored[key] for key in self._blanks if key in stored}
+        return [s for s in (unsent | self.wanted(verdict)).values() if s.status == "pending"]
+
+    def owe(self, state: State, given: Any) -> None:
+        """Whoever names a handle wants to hear how it answers now, and not how it once did."""
+        state.owed = [*(other for other in state.owed if other != given), given][-_MOST_OWED:]
+        for key, signal in self._outbox.all().items():
+            if signal.handle == given and signal.status == "refused":
+                self._outbox.remove(key)
+
     def settle_owed(self, state: State) -> None:
         """A handle from `--handle` is remembered only until it has had its answer."""
         answered = [
@@ -91,18 +105,19 @@ class Completion:
         ]
         state.owed = [given for given in state.owed if given not in answered]
 
-    def witness(self, author: str, notes: Sequence[Document] | None) -> None:
+    def before_run(self, author: str) -> None:
         """A signal of a hook's own stands until that hook runs again; one by hand, until any."""
-        if notes is None:
-            for key, signal in self._outbox.all().items():
-                if signal.author in (author, BY_HAND) and not signal.deployment:
-                    if signal.status == "pending" and signal.success and key in self._blanks:
-                        self._outbox.remove(key)
-                    elif key in self._blanks:
-                        self._outbox.put(key, signal._replace(author=""))
-        for note in notes or ():
-            if own := _from_note(note, author):
-                self._outbox.put(signal_key(own), own)
+        for key, signal in self._outbox.all().items():
+            if signal.author in (author, BY_HAND) and key in self._blanks:
+                if signal.status == "pending" and signal.success:
+                    self._outbox.remove(key)
+                else:
+                    self._outbox.put(key, signal._replace(author=""))
+
+    def adopt(self, author: str, notes: Sequence[Document]) -> None:
+        for note in notes:
+            if signal := _from_note(note, author):
+                self._outbox.put(signal_key(signal), signal)
 
     def warn_of_expiry(self) -> None:
         """Called while a hook runs."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 
+from collectagent.agent.conclusion import Work
 from collectagent.signals.courier import Courier
 from collectagent.state.records import Marker, Signal
 from collectagent.state.store import Store, marker_key
@@ -18,34 +19,26 @@ class Delivery:
         self._store = store
         self._complaints = Complaints()
         self._refused_at: dict[str, float] = {}
-        self.ended: list[Signal] = []  # Since the cycle began: accepted, or refused.
-        self._tried: set[str] = set()
 
-    def begin_cycle(self) -> None:
-        self.ended, self._tried = [], set()
-
-    def deliver(self, courier: Courier, instance: str, *, successes: bool = True) -> list[Signal]:
-        """Try each signal once in a cycle, and return those that are still pending."""
-        pending, signals = [], self._store.outbox.all()
+    def deliver(self, courier: Courier, instance: str, work: Work, *, successes: bool) -> None:
+        """Each signal is tried once in a cycle. Without `successes`, the hooks may be behind."""
+        signals = self._store.outbox.all()
         self._refused_at = {key: at for key, at in self._refused_at.items() if key in signals}
-        for key, signal in signals.items():
+        for key, signal in list(signals.items()):
+            held = signal.success and not (successes or signal.deployment or signal.author)
             if signal.instance != instance:
                 self._store.outbox.remove(key)
-                continue
-            held = signal.success and not (successes or signal.deployment or signal.author)
-            if self._is_worth_trying(key, signal) and not held:
-                self._tried.add(key)
-                signal = self._attempt(courier, key, signal)
-            if signal.status == "pending":
-                pending.append(signal)
-        return pending
+                del signals[key]
+            elif not held and key not in work.tried and self._is_worth_trying(key, signal):
+                signals[key] = work.tried[key] = self._attempt(courier, key, signal)
+        work.pending = [signal for signal in signals.values() if signal.status == "pending"]
 
     def _is_worth_trying(self, key: str, signal: Signal) -> bool:
         if signal.deployment and signal.status == "refused":
             # Heat waits for it for as long as it lists it, and an operator may mend the cause.
             last = self._refused_at.get(key)
             return last is None or time.monotonic() - last > _REFUSED_DEPLOYMENT_PAUSE
-        return signal.status == "pending" and key not in self._tried
+        return signal.status == "pending"
 
     def _attempt(self, courier: Courier, key: str, signal: Signal) -> Signal:
         after = courier.attempt(signal)
@@ -58,8 +51,6 @@ class Delivery:
         else:
             self._complaints.settle(key)
             log.info("%s %s", what, "is sent" if after.status == "sent" else "is no longer awaited")
-        if after.status != "pending":
-            self.ended.append(after)
         # `collectagent signal` takes no lock, and may have put a newer outcome in its place.
         if after != signal and self._store.outbox.get(key) == signal:
             record(self._store, key, after)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +43,6 @@ class Deployer:
         self._store = launcher.store
         self._finished: set[str] = set()
         self._markers_seen: list[str] = []
-        self.runs: list[list[str]] = []
 
     def follow(self, state: State, view: View) -> bool:
         """Let go of the deployments that have left. Whether a new one waits for the hooks."""
@@ -66,21 +65,18 @@ class Deployer:
         open_ones = (d for d in view.deployments if d.id not in self._finished)
         return [Task(d, action) for d in open_ones if (action := self._action(d, view))]
 
-    def carry_out(
-        self, view: View, instance: str, verdict: Verdict | None, deliver: Callable[[], object]
-    ) -> None:
-        self.runs = []
+    def carry_out(self, view: View, instance: str, verdict: Verdict | None) -> Iterator[list[str]]:
+        """Yields after each, with its result on disk, so that Heat hears before the next runs."""
         for deployment, action in self.tasks(view):
             if self._launcher.control.stopping:
                 return
             if (result := self._result(deployment, action, view, verdict)) is not None:
                 signal = result_signal(deployment, result, instance)
-                self.runs.append([signal.label, action, "applied" if signal.success else "failed"])
                 (log.info if signal.success else log.error)("%s %s", signal.label, signal.reason)
                 # Unless the script has given its own result, through heat-config-notify.
                 if self._action(deployment, view):
                     delivery.record(self._store, deployment_signal_key(deployment.id), signal)
-                deliver()
+                yield [signal.label, action, "applied" if signal.success else "failed"]
 
     def _action(self, deployment: Deployment, view: View) -> str:
         marker = self._store.markers.get(marker_key(deployment.id))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from collectagent.apply.discovery import Discovery
 from collectagent.config.settings import Settings
-from collectagent.errors import ConfigError, Exit
+from collectagent.errors import ConfigError, Exit, worst
 from collectagent.state.records import Cursor, Reading, Signal, State
 from collectagent.state.store import Store, deployment_signal_key, marker_key
 from collectagent.system import groups, host
@@ -34,9 +34,8 @@ class Health(NamedTuple):
 
     @property
     def worst(self) -> Item | None:
-        order = (Exit.HOOK_FAILED, Exit.USAGE, Exit.UNAVAILABLE, Exit.NOT_READY, Exit.UNDELIVERED)
-        troubled = (item for item in self.items if item.trouble)
-        return min(troubled, key=lambda item: order.index(item.trouble), default=None)
+        code = worst(item.trouble for item in self.items)
+        return next((item for item in self.items if code and item.trouble == code), None)
 
 
 def examine(store: Store, settings: Settings) -> Health:

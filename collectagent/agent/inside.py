@@ -30,9 +30,18 @@ def context(settings: Settings, instance: str, handles: Sequence[Any]) -> Docume
     for name in REMOTE_SOURCES:
         given[f"{name}.ca_certificate"] = getattr(settings, name).ca_certificate
     if settings.completion.resource:  # It is signalled through the API that is polled.
-        names = ("metadata_url", "stack_name", "region", "credential_file", "role")
+        names = (
+            "metadata_url",
+            "stack_name",
+            "region",
+            "credential_file",
+            "role",
+            "instance_identity",
+            "dialect",
+        )
         given |= {f"cfn.{name}": getattr(settings.cfn, name) for name in names}
-        given["ec2.metadata_url"] = settings.ec2.metadata_url
+        if "ec2.metadata_url" in settings.origins:  # A default must not beat AWS's variable.
+            given["ec2.metadata_url"] = settings.ec2.metadata_url
         for key in settings.cfn.credentials[:1]:
             given |= {"cfn.access_key_id": key.name, "cfn.secret_access_key": key.secret}
     flags = {name: str(value) for name, value in given.items() if value}

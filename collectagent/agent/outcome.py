@@ -10,6 +10,7 @@ from collectagent.errors import Exit
 
 class Outcome(NamedTuple):
     exit: Exit = Exit.OK
+    mishap: Exit = Exit.OK  # A deployment has failed, or a signal been refused, in this cycle.
     waiting_for: str = ""  # Empty when another cycle would change nothing.
     failed_poll: bool = False
     active: bool = False  # Something has changed, or been applied, or been signalled.

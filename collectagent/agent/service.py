@@ -64,4 +64,4 @@ def _reload(agent: Agent) -> None:
 def _summary(outcome: Outcome) -> str:
     if outcome.waiting_for:
         return f"waiting for {outcome.waiting_for}"
-    return "in trouble: see `collectagent status`" if outcome.exit else "converged"
+    return "in trouble: see `collectagent status`" if outcome.exit else "nothing is due"

@@ -32,6 +32,7 @@ class Hook:
     user: str = ""
     fault: AgentError | None = None  # Why it cannot be run.
     blocks_later: bool = True
+    longest_pause: float = 10  # Between failed runs, in polling intervals.
     not_ready_status: int | None = NOT_READY
 
     def inherited(self, view: View) -> Document | None:

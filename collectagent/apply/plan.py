@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from collectagent.apply.hooks import Hook, Step
 from collectagent.apply.view import View
+from collectagent.config.settings import Settings
 from collectagent.metadata.diff import Change, diff, narrow
 from collectagent.metadata.document import Document, digest_bytes
 from collectagent.state.records import Cursor
@@ -36,7 +37,7 @@ class Planner:
         news = cursor.attempted[-1:] != [self._view.snapshot]
         news = news or cursor.attempted_fingerprint != fingerprint
         reason = self._reason(hook, cursor, changed=cursor.applied != self._view.snapshot)
-        return Step(hook, reason, news=news, wait=0 if news else self.back_off(cursor))
+        return Step(hook, reason, news=news, wait=0 if news else self._wait(hook, cursor))
 
     def hook(self, hook: Hook, cursor: Cursor, rendered: Mapping[str, str]) -> Step:
         files = {n: d for n, d in rendered.items() if any(fnmatchcase(n, g) for g in hook.files)}
@@ -59,16 +60,16 @@ class Planner:
             )
         )
         previous = self._recall(cursor.applied) if cursor.applied else None
-        wait = 0 if news else self.back_off(cursor)
+        wait = 0 if news else self._wait(hook, cursor)
         changes = self._changes(hook, cursor)
         step = Step(hook, reason, previous, changes, files, changed_files, news, wait)
         return step._replace(response=hook.response(step, self._view))
 
-    def back_off(self, cursor: Cursor) -> float:
+    def _wait(self, hook: Hook, cursor: Cursor) -> float:
         """Seconds until an unfinished hook is worth running again on the same data."""
         if cursor.status == "failed" and cursor.ended and not self._retry_failures:
             return math.inf
-        return back_off(cursor, self._view, self._now)
+        return back_off(hook, cursor, self._view.settings, self._now)
 
     def _reason(self, hook: Hook, cursor: Cursor, *, changed: bool) -> str:
         if cursor.status == "due" and cursor.reason == "force":
@@ -107,12 +108,12 @@ def mark(hook: Hook, view: View) -> str:
     return digest_bytes(repr((view.snapshot, hook.watch, hook.ignore)).encode())[:16]
 
 
-def back_off(cursor: Cursor, view: View, now: Moment) -> float:
+def back_off(hook: Hook, cursor: Cursor, settings: Settings, now: Moment) -> float:
     if not cursor.ended or cursor.status not in ("failed", "not ready"):
         return 0
-    interval, doubled = view.settings.polling_interval, 2.0 ** min(cursor.attempts, 20)
+    interval, doubled = settings.polling_interval, 2.0 ** min(cursor.attempts, 20)
     if cursor.status == "failed":
-        pause = min(interval / 12 * doubled, 10 * interval)
+        pause = min(interval / 12 * doubled, hook.longest_pause * interval)
     else:
-        pause = min(view.settings.min_polling_interval * doubled, interval)
+        pause = min(settings.min_polling_interval * doubled, interval)
     return max(0, pause - now.since(cursor.ended))

@@ -54,8 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = os.path.basename(sys.argv[0]) if argv is None else ""
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        if module := {**DROP_INS, **_OTHER_NAMES}.get(name):
-            status = int(importlib.import_module(f"collectagent.{module}").main(words))
+        if name in DROP_INS or name in _OTHER_NAMES:
+            status = _run_drop_in(name, words, {})
         else:
             status = _dispatch([name, *words] if name in COMMANDS else words)
         if sys.stdout:
@@ -99,8 +99,15 @@ def _drop_in(command: str, words: list[str], arguments: argparse.Namespace) -> i
         or (arguments.state_dir and command not in _WITH_STATE)
     ):
         raise options.UsageError(f"{command} keeps its own options, which go after its name")
-    module = importlib.import_module(f"collectagent.{DROP_INS[command]}")
     given = {"state_dir": os.path.abspath(arguments.state_dir)} if arguments.state_dir else {}
+    return _run_drop_in(command, words, given)
+
+
+def _run_drop_in(name: str, words: list[str], given: dict[str, str]) -> int:
+    module = importlib.import_module(f"collectagent.{(DROP_INS | _OTHER_NAMES)[name]}")
+    if name == "cfn-hup" and words[:1] in (["status"], ["history"], ["diff"]):
+        state_dir = given.get("state_dir") or str(module.default_state_dir())
+        return _dispatch(["--state-dir", state_dir, *words])
     return int(module.main(words, **given))
 
 
