@@ -25,6 +25,12 @@ _TICK = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = """\
+It prints the agent's command to run in another terminal, follows edits to FILE, and shows each
+signal. Hooks are taken from hooks.d beside FILE, and templates from templates.
+
+example:
+  collectagent sandbox metadata.yaml"""
     parser.add_argument("file", metavar="FILE", type=Path, help="the metadata, in YAML or JSON")
     parser.add_argument(
         "--port", metavar="N", type=int, default=0, help="listen here (default: any free port)"
