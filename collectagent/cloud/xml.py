@@ -8,6 +8,7 @@ from collectagent.cloud.reply import Reply
 from collectagent.errors import Unavailable
 
 _MOST_ELEMENTS = 1000  # A real reply has about fifteen.
+_SLICE = 256 * 1024
 
 
 def fields_of(reply: Reply, parent: str) -> dict[str, str]:
@@ -15,6 +16,7 @@ def fields_of(reply: Reply, parent: str) -> dict[str, str]:
     fields: dict[str, list[str]] = {}
     open_tags: list[str] = []
     allowance = iter(range(_MOST_ELEMENTS))
+    offset = reached = 0
 
     def refuse(*_: object) -> None:
         raise Unavailable(f"the reply from {reply.host} is XML, but not what CloudFormation sends")
@@ -27,6 +29,8 @@ def fields_of(reply: Reply, parent: str) -> dict[str, str]:
         open_tags.append(tag)
 
     def text(data: str) -> None:
+        nonlocal reached
+        reached = offset
         if open_tags[-2:-1] == [parent]:
             fields[open_tags[-1]].append(data)
 
@@ -36,7 +40,11 @@ def fields_of(reply: Reply, parent: str) -> dict[str, str]:
     parser.StartElementHandler, parser.CharacterDataHandler = start, text
     parser.EndElementHandler = lambda _tag: open_tags.pop()
     try:
-        parser.Parse(reply.body, True)
+        for offset in range(0, len(reply.body), _SLICE):
+            if offset - reached > _SLICE:  # One endless tag, which expat would hold whole.
+                refuse()
+            parser.Parse(reply.body[offset : offset + _SLICE], False)
+        parser.Parse(b"", True)
     except (expat.ExpatError, LookupError, ValueError):
         raise Unavailable(
             f"the reply from {reply.host} is not XML: is that Heat's CloudFormation API?"
