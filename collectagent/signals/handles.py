@@ -176,7 +176,10 @@ def _from_attributes(given: Document) -> Handle | None:
     if given.get("alarm_url"):
         return Handle("heat", _url(given["alarm_url"]), "PUT")  # Heat's help says POST, wrongly.
     if given.keys() & {"signal", "curl_cli", "endpoint"}:
-        return parse(given.get("signal"))
+        handle = parse(given.get("signal"))
+        return (
+            handle._replace(insecure=True) if handle and given.get("insecure") is True else handle
+        )
     raise _not_a_handle()
 
 

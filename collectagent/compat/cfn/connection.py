@@ -22,7 +22,7 @@ _SHARED = (
     *("http_proxy", "https_proxy", "no_proxy", "ca_certificate", "cfn.ca_certificate"),
     *("cfn.dialect", "cfn.heat_metadata_hint", "ec2.metadata_url", "instance_id"),
     *("cfn.timeout", "ec2.timeout", "completion.timeout", "completion.fail_after"),
-    *("hook_timeout", "stop_grace"),
+    *("hook_timeout", "stop_grace", "state_dir"),
 )
 
 

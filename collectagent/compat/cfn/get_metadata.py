@@ -7,12 +7,13 @@ import sys
 from optparse import OptionParser, Values
 from typing import Any
 
+import tenacity
+
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.reply import Refusal
 from collectagent.cloud.route import Route
 from collectagent.compat.cfn import heat_cache, keys, options
 from collectagent.compat.cfn.connection import Connection
-from collectagent.compat.cfn.retries import keep_trying
 from collectagent.config.loader import read_boot_data
 from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError, Unavailable
@@ -61,15 +62,19 @@ def _show(parser: OptionParser, given: Values) -> int:
 def _fetch(settings: Settings, resource: str, patience: float) -> Document | None:
     source = CfnSource(settings, Cloud(Route.of(settings)))
 
-    def describe() -> dict[str, str]:
-        try:
-            return source.describe(resource)
-        except Refusal as refusal:
-            # The agent outwaits Heat's refusals, as the resource may be yet to come. This does not.
-            refusal.final |= source.is_heat and refusal.status < 500 and refusal.status != 429
-            raise
+    def may_pass(error: BaseException) -> bool:
+        # The agent outwaits Heat's refusals, as the resource may be yet to come. This does not.
+        if source.is_heat and isinstance(error, Refusal):
+            return error.status >= 500 or error.status == 429
+        return isinstance(error, Unavailable) and not error.final
 
-    return document_in(keep_trying(describe, patience), resource)
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(may_pass),
+        wait=tenacity.wait_random_exponential(0.25, max=min(patience / 4, 15)),
+        stop=tenacity.stop_after_delay(patience),
+        reraise=True,
+    )
+    return document_in(retrying(source.describe, resource), resource)
 
 
 def _stored(settings: Settings, resource: str) -> Document | None:

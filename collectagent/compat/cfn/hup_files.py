@@ -32,6 +32,7 @@ _SETTINGS = {
     "http-proxy": "http_proxy",
     "https-proxy": "https_proxy",
     "timeout": "hook_timeout",
+    "state-dir": "state_dir",
 }
 _MAIN_KEYS = (*_SETTINGS, "interval", "umask", "verbose", "completion-handle")
 _FOR_SQS = ("multi-threaded", "sqs-url")

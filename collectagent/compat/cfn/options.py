@@ -29,13 +29,16 @@ def make_parser(name: str, usage: str) -> OptionParser:
     return parser
 
 
+def proxies(options: Values) -> dict[str, Any]:
+    return {"http_proxy": options.http_proxy, "https_proxy": options.https_proxy}
+
+
 def as_settings(options: Values) -> dict[str, Any]:
     written = {
         "cfn.stack_name": options.stack,
         "cfn.metadata_url": options.url,
         "cfn.region": options.region,
-        "http_proxy": options.http_proxy,
-        "https_proxy": options.https_proxy,
+        **proxies(options),
     }
     if options.credential_file:
         return {**written, "cfn.credential_file": options.credential_file}

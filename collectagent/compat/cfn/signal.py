@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+import os
 import re
+import time
 from optparse import OptionParser, Values
 from typing import Any
 
+from collectagent.agent import direct, inside
+from collectagent.agent.completion import BY_HAND, address
 from collectagent.cloud.aws_instance import Instance
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.route import Route
 from collectagent.compat.cfn import options
 from collectagent.compat.cfn.connection import Connection
-from collectagent.compat.cfn.retries import keep_trying
-from collectagent.errors import ConfigError
+from collectagent.config.settings import Settings
+from collectagent.errors import AgentError, ConfigError, Unavailable
 from collectagent.signals import handles
 from collectagent.signals.courier import Courier
-from collectagent.state.records import Signal
+from collectagent.signals.handles import Handle
+from collectagent.state.records import Delivery, Signal
+from collectagent.state.store import Store
+from collectagent.state.workspace import Workspace
 from collectagent.system import host
+from collectagent.system.log import mask
+
+
+class _Courier(Courier):
+    def send(self, handle: Handle, signal: Signal) -> Delivery:
+        """The agent outwaits a mistake in a file or a setting. A command reports it at once."""
+        try:
+            return super().send(handle, signal)
+        except ConfigError as error:
+            raise AgentError(str(error)) from None
 
 
 def main(argv: list[str]) -> int:
@@ -45,24 +62,38 @@ def _signal(parser: OptionParser, given: Values, url: str) -> int:
     written = _handle(given, url)
     if not (handle := handles.parse(written)):
         raise ConfigError("the handle is empty")
-    handle = handle._replace(insecure=handle.insecure or bool(given.insecure))
-    proxies = {"http_proxy": given.http_proxy, "https_proxy": given.https_proxy}
-    settings = connection.settings(
-        "the command line", proxies if url else options.as_settings(given)
-    )
+    flags = options.proxies(given) if url else options.as_settings(given)
+    settings = connection.settings("the command line", flags)
     cloud = Cloud(Route.of(settings))
     identity = given.id or settings.instance_id
     if not identity:
         identity = host.instance_id() if connection.on_heat else Instance(settings, cloud.http).id()
     reason, data = _words_for_heat(given) if heat else _words_for_aws(given, success)
-    signal = Signal(written, handle.key, handle.label, identity, success, reason, data)
-    courier = Courier(settings._replace(instance_id=identity), cloud)
-    if keep_trying(lambda: courier.send(handle, signal), patience) == "not awaited":
+    instance, keep = _keeper(settings)
+    signal = address(written, handle, instance)._replace(
+        id=identity, success=success, reason=mask(reason), data=data, author=BY_HAND, at=time.time()
+    )
+    courier = _Courier(settings._replace(instance_id=identity), cloud)
+    # A resource signal is not kept, because the agent lacks this command's credentials.
+    signal = direct.send_now(signal, courier, patience, keep if url else None)
+    if signal.status == "not awaited":
         options.complain(f"Stack {given.stack} is no longer waiting and cannot be signaled")
         return 1 if given.must_be_awaited else 0
+    if signal.status != "sent":
+        raise Unavailable(signal.error)
     if url and not heat:
         print(f"CloudFormation signaled successfully with {signal.outcome}.")
     return 0
+
+
+def _keeper(settings: Settings) -> tuple[str, direct.Keeper | None]:
+    """Where an agent runs, it goes on with a signal that this command could not deliver."""
+    if space := Workspace.enclosing():
+        return inside.read(space)[1], direct.in_workspace(space)
+    keep = (
+        direct.in_outbox(Store(settings.state_dir)) if os.path.isdir(settings.state_dir) else None
+    )
+    return settings.instance_id or host.instance_id(), keep
 
 
 def _handle(given: Values, url: str) -> Any:
@@ -72,6 +103,8 @@ def _handle(given: Values, url: str) -> Any:
         raise ConfigError("No WaitConditionHandle URL or logical resource id specified")
     if not (url or given.stack):
         raise ConfigError("You must specify a stack name when signaling a resource")
+    if url and given.insecure:
+        return {"signal": url, "insecure": True}
     return url or handles.for_resource(given.stack, given.resource)
 
 

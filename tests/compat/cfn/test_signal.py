@@ -162,9 +162,9 @@ def test_throttling_is_retried_after_random_pauses_that_grow(server, run, resour
     pauses = []
     monkeypatch.setattr("time.sleep", pauses.append)
     server.aws.throttled = 12
-    assert run(resource)[0] == 0
+    assert run(resource)[:2] == (0, "")
     assert len(set(pauses)) == 12
-    assert pauses[0] <= 1 < max(pauses) <= 20
+    assert pauses[0] <= 0.25 < max(pauses) <= 15
 
 
 def test_handle_outlasts_a_reset_and_a_503(server, run, monkeypatch):
@@ -181,7 +181,7 @@ def test_unreachable_handle_is_given_up_with_a_plain_cause(run):
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         status, _, said = run("--timeout 0.1", f"http://{address}/x?Signature=hush")
     assert status == 1
-    assert said.startswith(f"Error: cannot connect to {address} (Connection refused)")
+    assert f"Error: cannot connect to {address} (Connection refused)" in said
     assert "hush" not in said
 
 
@@ -201,6 +201,8 @@ def test_refusal_exits_1_in_heats_dialect_too(server, run):
         ("--resource Web --stack s http://127.0.0.1:1/", 1, "Cannot specify both"),
         ("not-a-url", 1, "not a handle"),
         ("--resource Web --stack s --access-key k", 1, "give both"),
+        ("--resource Web --stack s -i 1 --url http://127.0.0.1:1 -f /absent", 1, "credential file"),
+        ("--resource Web --stack s -i 1 --region nova", 1, "not an AWS region"),
         ("--timeout soon", 2, "not a duration"),
         ("--bogus", 2, "no such option"),
     ],

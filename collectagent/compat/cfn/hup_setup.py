@@ -1,0 +1,77 @@
+"""cfn-hup's files, as what the agent's cycle polls and runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from collectagent.agent.setup import Setup
+from collectagent.apply.hooks import Hook
+from collectagent.cloud import aws_credential_file
+from collectagent.cloud.client import Cloud
+from collectagent.compat.cfn import hup_files
+from collectagent.compat.cfn.connection import Connection
+from collectagent.compat.cfn.hup_hook import HupHook
+from collectagent.compat.cfn.hup_source import HANDLE, HupSource
+from collectagent.config.settings import Settings
+from collectagent.errors import ConfigError
+from collectagent.metadata.document import Document, digest
+from collectagent.sources.source import Source
+from collectagent.system.host import system_path
+
+
+class HupSetup(Setup):
+    hooks_are_files = False
+
+    def __init__(self, directory: str | None, state_dir: str | None, *, one_pass: bool) -> None:
+        self._usual = system_path("/etc/cfn")
+        self._directory = Path(os.path.abspath(directory)) if directory else None
+        self._own = {
+            "state_dir": state_dir,
+            "min_polling_interval": 1 if one_pass else 10,  # AWS throttles a busy fleet.
+            "deployments.enabled": False,
+        }
+        self.reload()
+
+    @property
+    def local(self) -> Settings:
+        return self._settings
+
+    def reload(self) -> None:
+        connection = Connection()
+        config = hup_files.read(*self._places(connection.dialect), connection.dialect)
+        written = {**config.settings, **{k: v for k, v in self._own.items() if v is not None}}
+        settings = connection.settings(str(config.file), written)._replace(templates_dir=None)
+        if path := settings.cfn.credential_file:
+            aws_credential_file.read(path, settings.cfn)  # To fail at the start, if at all.
+        usual = (None, self._usual, self._usual / "hooks.d")
+        if self._directory not in usual and not written["state_dir"]:  # A second set of hooks.
+            own = settings.state_dir / f"cfn-hup-{digest(str(self._directory))[:8]}"
+            settings = settings._replace(state_dir=own)
+        self.config, self._settings = config, settings
+        self._source: Source | None = None
+
+    def settings(self, polled: Document) -> Settings:
+        return self._settings
+
+    def sources(self, settings: Settings, cloud: Cloud) -> list[Source]:
+        places = {action.key: action.place for action in self.config.actions}
+        places |= {HANDLE: self.config.handle} if self.config.handle else {}
+        self._source = self._source or HupSource(settings, cloud, places)
+        return [self._source]
+
+    def hooks(self, settings: Settings) -> Sequence[Hook]:
+        return [HupHook(action, settings) for action in self.config.actions]
+
+    def _places(self, dialect: str) -> tuple[Path, Path]:
+        """`-c` is the whole directory for AWS, and only hooks.d for Heat."""
+        if dialect == "heat":
+            return self._usual, self._directory or self._usual / "hooks.d"
+        directory = self._directory or self._usual
+        if self._directory and not os.path.exists(directory / hup_files.MAIN_FILE):
+            raise ConfigError(
+                f"there is no {hup_files.MAIN_FILE} in {directory}: "
+                "if -c is to name only the hooks, as for Heat, set cfn.dialect to heat"
+            )
+        return directory, directory / "hooks.d"
