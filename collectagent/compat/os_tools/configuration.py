@@ -50,7 +50,7 @@ class Configuration:
     @property
     def collectors(self) -> list[str]:
         """Some renderers write them as a list on one line. A repeated one keeps its last place."""
-        names = re.findall(r"""[^][\s,"']+""", " ".join(self["collectors"]))
+        names = re.findall(r"""[^][\s,"']+""", " ".join(self["collectors"]).lower())
         if unknown := [name for name in names if name not in COLLECTORS]:
             raise ConfigError(
                 f"{self.origins['collectors']}: there is no collector {unknown[0]}: "
@@ -72,6 +72,11 @@ class Configuration:
             if name in OPTIONS:
                 self._take(name, [entry.value], str(path))
                 self._in_a_file.add(name)
+                if name != "command" and re.search(r"\s[#;]", entry.value):
+                    self.warnings.append(
+                        f"{path}, line {entry.line}: what follows # or ; is part of the value: "
+                        "a comment needs a line of its own"
+                    )
             elif meant in OPTIONS:
                 section, _, key = meant.rpartition(".")
                 self.warnings.append(

@@ -18,12 +18,12 @@ _SCRIPT_NAME = re.compile(r"[0-9A-Za-z_-]+")
 _ENVIRONMENT_NAME = re.compile(r"[0-9A-Za-z_.-]+")
 _LEADING_NUMBER = re.compile(r"-?([0-9]+(\.[0-9]+)?|\.[0-9]+)")
 # One bash sources the files and starts the scripts, so that `cd`, `umask` and `ulimit` carry over.
-# Its arguments: the directory, the number of files to source, those files, then the scripts.
+# Its arguments: the number of files to source, those files, then the scripts.
 _BASH = r"""
 set -eu -o pipefail
-_phase_files=("${@:3:$2}")
-_phase_scripts=("${@:3+$2}")
-set -- "$1"
+_phase_files=("${@:2:$1}")
+_phase_scripts=("${@:2+$1}")
+set --
 for _phase_file in ${_phase_files[@]+"${_phase_files[@]}"}; do
     printf 'sourcing %s\n' "$_phase_file" >&2
     source "$_phase_file"
@@ -44,7 +44,7 @@ def run(directory: Path, timeout: float, control: Control) -> process.Result:
         return process.Result(1, f"cannot be read: {explain(error)}")
     except ConfigError as error:
         return process.Result(1, f"cannot be run: {error}")
-    arguments = map(str, [directory, len(sourced), *sourced, *scripts])
+    arguments = map(str, [len(sourced), *sourced, *scripts])
     argv = ["bash", "-c", _BASH, "os-refresh-config", *arguments]
     return process.run(process.Command(argv, stdin=None, timeout=timeout), control=control)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from collectagent.system.log import log
+from tests.compat.os_tools.old_server import OldServer
 
 
 class Outcome(NamedTuple):
@@ -53,3 +54,11 @@ def call(disk, capfd, monkeypatch):
         return Outcome(main([str(argument) for argument in argv]), *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture
+def old(bare_server, sandbox):
+    """Polls the sandbox over CFN, and records each run of its command."""
+    old = OldServer(bare_server)
+    old.configure(sandbox.block())
+    return old

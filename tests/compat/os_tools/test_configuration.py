@@ -79,7 +79,7 @@ def test_a_misspelling_that_the_original_ignores_is_ignored_with_a_warning(confi
     [
         ["ec2", "heat", "local"],
         ['["ec2", "heat", "local"]'] * 2,
-        ["ec2 heat,local"],
+        ["EC2 heat,local"],
         ["local", "ec2", "heat", "local"],
     ],
 )
@@ -87,6 +87,12 @@ def test_collectors_as_servers_have_them(configured, lines):
     text = "[DEFAULT]\n" + "".join(f"collectors = {line}\n" for line in lines)
     assert configured(text).collectors == ["ec2", "heat", "local"]
     assert configured(text, "request").collectors == ["request"]
+
+
+def test_a_comment_after_a_value_stays_in_it_with_a_warning(configured):
+    found = configured("[cfn]\nstack_name = shop  # the old one")
+    assert found["cfn.stack_name"] == "shop  # the old one"
+    assert "a comment needs a line of its own" in found.warnings[0]
 
 
 def test_an_unknown_collector_is_refused(configured):

@@ -1,0 +1,91 @@
+"""os-collect-config's command, as a hook that keeps the cache directory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from collectagent.apply.hooks import Hook, Step
+from collectagent.apply.view import View
+from collectagent.compat.os_tools import entries
+from collectagent.compat.os_tools.cache import APPLIED, Cache
+from collectagent.config.settings import REMOTE_SOURCES, Settings
+from collectagent.errors import AgentError, StateError
+from collectagent.metadata.document import Document, digest
+from collectagent.state.workspace import Workspace
+from collectagent.system.files import explain
+from collectagent.system.log import log
+from collectagent.system.process import Command, Result
+
+
+class ChangeCommand(Hook):
+    """Its fingerprint is that of the `.last` files, as they were at start-up or after its last run.
+
+    So it is due if the original tool has run in between, or an operator has emptied the cache,
+    but a script that edits those files cannot make it run in a loop.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        settings: Settings,
+        cache: Cache,
+        backup: Cache,
+        collectors_now: Callable[[], Sequence[str]],
+    ) -> None:
+        argv = ["/bin/sh", "-c", text]
+        super().__init__("command", argv, timeout=settings.hook_timeout, not_ready_status=None)
+        self.result: Result | None = None  # Of its last run.
+        self._cache = cache
+        self._backup = backup
+        self._collectors_now = collectors_now
+        self.fingerprint = self._applied_digest()
+
+    def inherited(self, view: View) -> Document | None:
+        """The original's list lacks a source that was down, so the keys are taken from the view."""
+        keys = [entry.key for entry in entries.listed(view.documents)]
+        lost = set(REMOTE_SOURCES) & set(self._cache.keys()) - set(keys)
+        applied = self._cache.entries(keys, APPLIED)
+        return entries.compose(applied) if applied and not lost else None
+
+    def response(self, step: Step, view: View) -> Literal["run", "note", "skip"]:
+        keys = [entry.key for entry in entries.listed(view.documents)]
+        if step.reason == "first" and not keys:
+            return "skip"
+        maybe_done = step.reason in ("change", "edited") and keys == self._cache.keys()
+        return "note" if maybe_done and digest(self.inherited(view)) == view.snapshot else "run"
+
+    def prepare(self, command: Command, step: Step, view: View, space: Workspace) -> Command:
+        listed = entries.listed(view.documents)
+        try:
+            self._cache.store(listed)
+        except OSError as error:
+            raise StateError(f"cannot write the cache: {explain(error)}") from None
+        try:
+            self._cache.copy_to(self._backup)
+        except (OSError, AgentError) as error:
+            log.warning("the cache has no backup: %s", error)
+        # Our PATH would hide the server's own heat-config-notify.
+        env = {name: v for name, v in command.env.items() if name not in ("PATH", "PYTHONPATH")}
+        env["OS_CONFIG_FILES"] = ":".join(str(self._cache.path(entry.key)) for entry in listed)
+        return command._replace(env=env, cwd=None, stdin=None)
+
+    def finished(self, result: Result, step: Step, view: View) -> None:
+        self.result = result
+        listed = entries.listed(view.documents)
+        moved_on = tuple(self._collectors_now()) != view.settings.collectors
+        try:
+            self._cache.store(listed)  # A script may have edited them, and others read them later.
+            if moved_on:
+                # It has bootstrapped. If the stub is put back, it must do so again.
+                self._cache.forget(listed)
+            elif not result.problem:
+                self._cache.commit(listed)
+        except (OSError, AgentError) as error:
+            log.warning("cannot bring the cache up to date: %s", error)
+        if not result.problem:
+            self.fingerprint = "bootstrapped" if moved_on else self._applied_digest()
+
+    def _applied_digest(self) -> str:
+        applied = self._cache.entries(self._cache.keys(), APPLIED)
+        return digest([str(self._cache.directory), applied])
