@@ -1,0 +1,174 @@
+"""The hook authors' test kit: a server in a temporary directory, on which the real cycle runs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import shlex
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from collectagent.agent.cycle import Agent, Mode
+from collectagent.config.loader import DEFAULT_FILE, Loader
+from collectagent.metadata.document import parse
+from collectagent.state.records import State
+from collectagent.system.control import SYSTEMD_VARIABLES, Control
+from collectagent.system.files import make_directory, write_atomically
+from collectagent.system.log import Secrets, log, mask, secrets
+from collectagent.testing.kit_copies import copy_hooks, copy_templates
+from collectagent.testing.kit_results import HookResult, Result, Signal
+from collectagent.testing.kit_setup import KitSetup
+
+__all__ = ["HookResult", "Kit", "Result", "Signal"]
+
+_COMMANDS = "/.kit/bin"
+_CALLS = "/.kit/calls"
+_OWN_COMMAND = """\
+import runpy, sys
+if any(word.endswith("signal") for word in sys.argv):
+    from collectagent.testing.kit_setup import send_no_signals
+    send_no_signals()
+runpy.run_module("collectagent", run_name="__main__")
+"""
+
+
+class Kit:
+    """Runs change this process's environment while they last, so keep them to one thread."""
+
+    def __init__(self) -> None:
+        self._directory = tempfile.TemporaryDirectory(prefix="collectagent-kit-")
+        self.root = Path(self._directory.name).resolve()
+        self.write("/var/lib/cloud/data/instance-id", "test-server\n")
+        self.write(_CALLS, "")
+        own = shlex.join([sys.executable, "-c", _OWN_COMMAND])
+        self.write(f"{_COMMANDS}/collectagent", f'#!/bin/sh\nexec {own} "$@"\n', 0o755)
+        make_directory(self.path("/etc"), 0o755)
+        self.reboot()
+
+    def __enter__(self) -> Kit:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._directory.cleanup()
+
+    def install(self, *hooks: str | os.PathLike[str]) -> None:
+        """Copy hooks, or all that is in a directory of them, to the server."""
+        for hook in map(Path, hooks):
+            copy_hooks(hook, self.path("/etc/collectagent/hooks.d"))
+
+    def templates(self, directory: str | os.PathLike[str]) -> None:
+        copy_templates(Path(directory), self.path("/etc/collectagent/templates"))
+
+    def configure(self, **settings: Any) -> None:
+        """Write the settings file, as in `configure(ignore=["build.timestamp"])`."""
+        self.write(DEFAULT_FILE, json.dumps(settings, default=os.fspath))
+
+    def fake(self, name: str, script: str = "") -> None:
+        """Put a command on the hooks' PATH that notes its call, then runs the shell script."""
+        calls = shlex.quote(str(self.path(_CALLS)))
+        note = f'printf \'%s\\0\' "$#" {shlex.quote(name)} "$@" >> {calls}'
+        self.write(f"{_COMMANDS}/{name}", f"#!/bin/sh\n{note}\n{script}\n", 0o755)
+
+    @property
+    def calls(self) -> list[list[str]]:
+        """The command lines that the fakes were given in the last run."""
+        words = map(os.fsdecode, self.path(_CALLS).read_bytes().split(b"\0")[:-1])
+        return [[next(words) for _ in range(int(count) + 1)] for count in words]
+
+    def reboot(self) -> None:
+        self.write("/proc/sys/kernel/random/boot_id", str(uuid.uuid4()))
+
+    def path(self, name: str) -> Path:
+        """Where the server's file of that name is."""
+        return self.root / name.lstrip("/")
+
+    def read(self, name: str) -> str:
+        return self.path(name).read_bytes().decode()
+
+    def write(self, name: str, content: str | bytes, mode: int = 0o644) -> None:
+        make_directory(self.path(name).parent, 0o755)
+        data = content.encode() if isinstance(content, str) else content
+        write_atomically(self.path(name), data, mode)
+
+    def run(
+        self,
+        after: Mapping[str, Any],
+        *,
+        before: Mapping[str, Any] | None = None,
+        force: bool = False,
+    ) -> Result:
+        """One cycle on `after`. The server remembers earlier runs; `before` is one more of them."""
+        __tracebackhide__ = True
+        if before is not None:
+            first = self.run(before)
+            if not first.signal or first.signal.status != "SUCCESS":
+                raise AssertionError(f"the `before` metadata was not applied:\n{first.log}")
+        self.write(_CALLS, "")
+        # A new handle each time, as after a stack update, so that every run is answered.
+        handle = f"https://heat.invalid/v1/waitcondition/TestHandle?{uuid.uuid4()}"
+        with self._environment(), _capturing_log() as lines:
+            setup = KitSetup(Loader(), parse(json.dumps(dict(after))), self.path(_COMMANDS))
+            agent = Agent(setup, Control(), Mode(once=True, force=force, handle=handle))
+            agent.cycle()
+        text = "".join(f"{line}\n" for line in lines)
+        print(text, end="", file=sys.stderr)  # pytest shows it when the test fails.
+        state, signal, others = agent.store.load(), None, []
+        for receipt in sorted(agent.store.outbox.all().values(), key=lambda found: found.id):
+            said = Signal(receipt.outcome, receipt.reason, receipt.data, receipt.id)
+            if (receipt.handle, receipt.id) == (handle, state.instance):
+                signal = said
+            else:
+                others.append(said)
+        return Result(_hook_results(state, setup), signal, others, text)
+
+    @contextlib.contextmanager
+    def _environment(self) -> Iterator[None]:
+        foreign = ("COLLECTAGENT_", *SYSTEMD_VARIABLES)
+        env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+        env["COLLECTAGENT_ROOT"] = str(self.root)
+        search = [str(self.path(_COMMANDS)), os.path.dirname(sys.executable), *os.get_exec_path()]
+        env["PATH"] = os.pathsep.join(search)
+        umask = os.umask(0o022)
+        try:
+            with mock.patch.dict(os.environ, env, clear=True):
+                yield
+        finally:
+            os.umask(umask)
+
+
+def _hook_results(state: State, setup: KitSetup) -> dict[str, HookResult]:
+    results = {name: setup.seen[name] for name in state.hooks}
+    for name, result in results.items():
+        cursor = state.cursors[name]
+        result.status, result.error = cursor.status, cursor.error
+        result.output = cursor.output if result.ran and cursor.status != "not ready" else ""
+    return results
+
+
+class _Lines(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(mask(record.getMessage()))
+
+
+@contextlib.contextmanager
+def _capturing_log() -> Iterator[list[str]]:
+    """With no memory of an earlier test's secrets."""
+    handler, level = _Lines(), log.level
+    log.setLevel(logging.INFO)
+    own_log = mock.patch.multiple(log, handlers=[handler], propagate=False)
+    try:
+        with own_log, mock.patch.dict(vars(secrets), vars(Secrets())):
+            yield handler.lines
+    finally:
+        log.setLevel(level)

@@ -1,0 +1,76 @@
+"""What comes out of the test kit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from collectagent.hook import Change
+from collectagent.state.records import Progress
+
+
+class Signal(NamedTuple):
+    status: str  # SUCCESS or FAILURE.
+    reason: str
+    data: Any
+    id: str
+
+
+@dataclass
+class HookResult:
+    due: bool = False
+    reason: str = ""  # Why it was due.
+    ran: bool = False  # A hook that is due may be held back by an earlier one.
+    changes: Sequence[Change] = ()  # As it was given them.
+    status: Progress = "due"
+    error: str = ""
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One cycle. It speaks for its hook if there is one; of several, ask `result[name]`."""
+
+    hooks: Mapping[str, HookResult]
+    signal: Signal | None  # What the stack heard from this server. None while it must wait.
+    other_signals: Sequence[Signal]  # Those that hooks sent to other handles or under other ids.
+    log: str = field(repr=False)
+
+    def __getitem__(self, name: str) -> HookResult:
+        return self.hooks[name]
+
+    @property
+    def ran(self) -> list[str]:
+        return [name for name, hook in self.hooks.items() if hook.ran]
+
+    @property
+    def due(self) -> bool:
+        return self._only.due
+
+    @property
+    def reason(self) -> str:
+        return self._only.reason
+
+    @property
+    def changes(self) -> Sequence[Change]:
+        return self._only.changes
+
+    @property
+    def status(self) -> Progress:
+        return self._only.status
+
+    @property
+    def error(self) -> str:
+        return self._only.error
+
+    @property
+    def output(self) -> str:
+        return self._only.output
+
+    @property
+    def _only(self) -> HookResult:
+        if len(self.hooks) != 1:
+            names = ", ".join(self.hooks) or "none"
+            raise LookupError(f"say which hook, with result[name]; installed: {names}")
+        return next(iter(self.hooks.values()))
