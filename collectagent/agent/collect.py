@@ -133,10 +133,13 @@ class Collector:
             return False
         secrets.learn("block", block)
         try:
-            settings = self._setup.settings(block)
+            current, settings = self._setup.settings(state.block), self._setup.settings(block)
             following = [s for s in self._setup.sources(settings, self._cloud) if s.remote]
             if not following:
                 raise ConfigError("it leaves no remote source")
+            for source in following:
+                if source.name in remote and _way(source, settings) != _way(source, current):
+                    self._try_out(source, settings, current)
             # Heat goes on serving the old transport, and may announce one that never works.
             if remote.keys() - {source.name for source in following}:
                 for source in following:
@@ -148,6 +151,15 @@ class Collector:
         self._complaints.settle(BLOCK)
         state.block = block
         return True
+
+    def _try_out(self, source: Source, settings: Settings, current: Settings) -> None:
+        self._cloud.http.use(Route.of(settings))
+        try:
+            source.fetch({})
+        except Unavailable as error:
+            raise ConfigError(f"with its {source.name} settings, {error}") from None
+        finally:
+            self._cloud.http.use(Route.of(current))
 
     def _compose(self, state: State, settings: Settings) -> View:
         key = [(name, reading.snapshot) for name, reading in state.sources.items()], state.snapshot
@@ -203,6 +215,11 @@ def explain(error: Unavailable, source: Source, settings: Settings) -> str:
 def name_some(names: Sequence[str], most: int = 8) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def _way(source: Source, settings: Settings) -> object:
+    """All that decides whether a source answers, but its keys: the keyring sees to those."""
+    return {**getattr(settings, source.name)._asdict(), "credentials": None}, Route.of(settings)
 
 
 def _exists(source: Source, settings: Settings) -> bool:

@@ -6,18 +6,18 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from collectagent.agent.expiry import ExpiryWatch
 from collectagent.agent.verdict import Verdict, is_news
 from collectagent.apply.view import View
 from collectagent.errors import ConfigError
 from collectagent.metadata.document import Document
 from collectagent.signals import handles
-from collectagent.signals.handles import URL_LIFETIME, Handle
+from collectagent.signals.handles import Handle
 from collectagent.state.records import Signal, State
 from collectagent.state.store import Store, signal_key
 from collectagent.system.log import log, mask, secrets
 
 BY_HAND = "by hand"
-_WARN_BEFORE_EXPIRY = 180
 _MOST_OWED = 10
 
 
@@ -28,10 +28,11 @@ def address(given: Any, handle: Handle, instance: str) -> Signal:
 
 
 class Completion:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, expiry: ExpiryWatch) -> None:
         self._outbox = store.outbox
         self._read: tuple[object, dict[str, tuple[Any, Handle]], str] | None = None
-        self._warned: set[str] = set()
+        self._expiry = expiry
+        self._handles: dict[str, Handle] = {}
         self._blanks: dict[str, Signal] = {}
 
     @property
@@ -49,7 +50,7 @@ class Completion:
         _, found, state.problem = self._read
         blanks = (address(written, handle, state.instance) for written, handle in found.values())
         self._blanks = {signal_key(blank): blank for blank in blanks}
-        self._warned &= found.keys()
+        self._handles = {key: handle for key, (_, handle) in found.items()}
         known, state.handles = state.handles, list(found)
         return not set(found) <= set(known)
 
@@ -107,7 +108,10 @@ class Completion:
 
     def before_run(self, author: str) -> None:
         """A signal of a hook's own stands until that hook runs again; one by hand, until any."""
-        for key, signal in self._outbox.all().items():
+        signals = self._outbox.all()
+        answered = {s.handle_key for s in signals.values() if s.status != "pending"}
+        self._expiry.watch(h for key, h in self._handles.items() if key not in answered)
+        for key, signal in signals.items():
             if signal.author in (author, BY_HAND) and key in self._blanks:
                 if signal.status == "pending" and signal.success:
                     self._outbox.remove(key)
@@ -119,27 +123,9 @@ class Completion:
             if signal := _from_note(note, author):
                 self._outbox.put(signal_key(signal), signal)
 
-    def warn_of_expiry(self) -> None:
-        """Called while a hook runs."""
-        for key, (_, handle) in (self._read[1] if self._read else {}).items():
-            if key in self._warned or (age := handle.age) is None:
-                continue
-            if age > URL_LIFETIME - _WARN_BEFORE_EXPIRY:
-                self._warned.add(key)
-                if not any(s.handle_key == key and s.status != "pending" for s in self._all()):
-                    log.warning(
-                        "hooks are still running, and Heat signed %s %.0f minutes ago: it "
-                        "expires after 15 unless Keystone's [credential] auth_ttl is raised",
-                        handle.label,
-                        age / 60,
-                    )
-
-    def _all(self) -> list[Signal]:
-        return list(self._outbox.all().values())
-
     def _preset(self, blank: Signal, verdict: Verdict) -> Document:
         """What a template appended to `curl_cli` words a success, and never hides a failure."""
-        preset = self._read[1][blank.handle_key][1].preset if self._read and verdict.success else {}
+        preset = self._handles[blank.handle_key].preset if verdict.success else {}
         return {name: preset[name] for name in ("reason", "data") if name in preset}
 
 

@@ -14,6 +14,7 @@ from collectagent.agent.completion import Completion
 from collectagent.agent.conclusion import Work, conclude, next_deadline
 from collectagent.agent.delivery import Delivery
 from collectagent.agent.deploying import Deployer, Task
+from collectagent.agent.expiry import ExpiryWatch
 from collectagent.agent.outcome import Outcome
 from collectagent.agent.planning import Plan, enrol, make_plan
 from collectagent.agent.recovery import recover
@@ -53,15 +54,15 @@ class Agent:
         self.store = Store(self.settings.state_dir, writable=not self.mode.dry)
         self.cloud = Cloud(control=control)
         self.preview: Preview | None = None  # Left by a dry run.
-        self._launcher = Launcher(self.store, control)
+        expiry = ExpiryWatch()
+        self._launcher = Launcher(self.store, control, expiry.tick)
         self._collector = Collector(setup, self.store, self.cloud)
-        self._completion = Completion(self.store)
+        self._completion = Completion(self.store, expiry)
         self._applier = Applier(self._launcher, self._completion)
-        self._deployer = Deployer(self._launcher)
+        self._deployer = Deployer(self._launcher, expiry)
         self._delivery = Delivery(self.store)
         self._complaints = Complaints()
         self._has_planned = False
-        self._launcher.tick = self._completion.warn_of_expiry
 
     def cycle(self) -> Outcome:
         with self.store.lock() as free:
@@ -98,6 +99,7 @@ class Agent:
     def _collect(self, state: State) -> Collected:
         if self.mode.handle and not self._has_planned:
             self._completion.owe(state, self.mode.handle)
+            self.store.save(state)
         collected = self._collector.collect(state)
         self.settings = collected.settings
         self._launcher.context = lambda: inside.context(

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from collectagent.agent import delivery
+from collectagent.agent.expiry import ExpiryWatch
 from collectagent.agent.verdict import Verdict
 from collectagent.apply.launcher import Launcher
 from collectagent.apply.run_deployment import failure, is_failure, run_deployment
@@ -38,11 +39,13 @@ class Task(NamedTuple):
 
 
 class Deployer:
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, expiry: ExpiryWatch) -> None:
+        self._expiry = expiry
         self._launcher = launcher
         self._store = launcher.store
         self._finished: set[str] = set()
         self._markers_seen: list[str] = []
+        self._unsaved: dict[str, Document] = {}  # A script may have filled the disk.
 
     def follow(self, state: State, view: View) -> bool:
         """Let go of the deployments that have left. Whether a new one waits for the hooks."""
@@ -70,12 +73,14 @@ class Deployer:
         for deployment, action in self.tasks(view):
             if self._launcher.control.stopping:
                 return
-            if (result := self._result(deployment, action, view, verdict)) is not None:
+            result = self._result(deployment, action, view, verdict)
+            # A script may have given its own result, through heat-config-notify.
+            if result is not None and self._action(deployment, view):
+                self._unsaved = {deployment.id: result}
                 signal = result_signal(deployment, result, instance)
+                delivery.record(self._store, deployment_signal_key(deployment.id), signal)
+                self._unsaved = {}
                 (log.info if signal.success else log.error)("%s %s", signal.label, signal.reason)
-                # Unless the script has given its own result, through heat-config-notify.
-                if self._action(deployment, view):
-                    delivery.record(self._store, deployment_signal_key(deployment.id), signal)
                 yield [signal.label, action, "applied" if signal.success else "failed"]
 
     def _action(self, deployment: Deployment, view: View) -> str:
@@ -96,6 +101,8 @@ class Deployer:
         self, deployment: Deployment, action: str, view: View, verdict: Verdict | None
     ) -> Document | None:
         key = marker_key(deployment.id)
+        if deployment.id in self._unsaved:
+            return self._unsaved[deployment.id]
         if action == "fail":
             return failure(_INTERRUPTED)
         if action == "signal":
@@ -110,6 +117,7 @@ class Deployer:
         else:
             self._store.markers.put(key, Marker("started", at=time.time()))
             log.info("running deployment %s (%s)", deployment.name, deployment.group)
+            self._expiry.watch_deployment(deployment)
             result, interrupted = run_deployment(self._launcher, deployment, view)
             if not interrupted or view.settings.deployments.interrupted == "fail":
                 return result

@@ -22,14 +22,15 @@ from collectagent.system.process import Command, Result
 
 
 class Launcher:
-    def __init__(self, store: Store, control: Control) -> None:
+    def __init__(self, store: Store, control: Control, tick: Callable[[], object]) -> None:
+        """`tick` is called often during a run."""
         self.store = store
         self.control = control
         self.context: Callable[[], Document] = dict  # For commands called from inside a run.
-        self.tick: Callable[[], object] = lambda: None  # Called often during a run.
+        self._tick = tick
 
-    def environment(self, space: Workspace, view: View, **context: object) -> dict[str, str]:
-        space.write_json(workspace.CONTEXT, {**self.context(), **context})
+    def environment(self, space: Workspace, view: View) -> dict[str, str]:
+        space.write_json(workspace.CONTEXT, self.context())
         metadata = space.write("metadata.json", canonical(view.document))
         sources = [
             space.write(f"source-{name}.json", canonical(document))
@@ -49,7 +50,7 @@ class Launcher:
         pid_file = self.store.pid_file(kind)
         try:
             command = command._replace(pid_file=pid_file)
-            return process.run(command, stdout, stderr, self.control, self.tick)
+            return process.run(command, stdout, stderr, self.control, self._tick)
         finally:
             with contextlib.suppress(OSError):
                 pid_file.unlink()
@@ -66,6 +67,8 @@ class Launcher:
                 self._pause()
             if groups.leader_in(pid_file):
                 groups.end_group(leader, self._pause)
+        with contextlib.suppress(OSError):
+            pid_file.unlink()
 
     def _pause(self) -> None:
         self.control.beat()

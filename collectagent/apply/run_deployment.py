@@ -11,7 +11,7 @@ from typing import Any
 
 from collectagent.apply.launcher import Launcher
 from collectagent.apply.view import View
-from collectagent.errors import ConfigError, DocumentError
+from collectagent.errors import AgentError, ConfigError, DocumentError
 from collectagent.metadata.deployments import Deployment, named
 from collectagent.metadata.document import Document, as_text, parse
 from collectagent.state.store import marker_key
@@ -31,20 +31,21 @@ _SILENT_WHEN_UNABLE = ("ansible", "puppet")
 def run_deployment(launcher: Launcher, deployment: Deployment, view: View) -> tuple[Document, bool]:
     """Its result, and whether the agent's stop cut it short."""
     settings = view.settings
-    with workspace(launcher.store) as space:
-        with launcher.store.disk.reporting("write"):
+    try:
+        with workspace(launcher.store) as space:
             entry = space.write_json("deployment.json", deployment.entry)
             env = launcher.environment(space, view) | {"COLLECTAGENT_DEPLOYMENT": str(entry)}
-        command = Command((), env, timeout=settings.deployments.timeout, grace=settings.stop_grace)
-        try:
+            command = Command(
+                (), env, timeout=settings.deployments.timeout, grace=settings.stop_grace
+            )
             if deployment.group == "script":
                 return _run_script(launcher, deployment, command)
             hook = find_hook(deployment.group, settings.deployments.hooks_dir)
             return _run_hook(launcher, deployment, command._replace(argv=[str(hook)]))
-        except ConfigError as error:
-            return failure(str(error)), False
-        except OSError as error:
-            return failure(f"cannot run the deployment: {files.explain(error)}"), False
+    except AgentError as error:
+        return failure(str(error)), False
+    except OSError as error:
+        return failure(f"cannot run the deployment: {files.explain(error)}"), False
 
 
 def failure(reason: str) -> Document:

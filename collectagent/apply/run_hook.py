@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from collectagent.apply.hooks import Step
 from collectagent.apply.launcher import Launcher
 from collectagent.apply.view import View
+from collectagent.errors import StateError
 from collectagent.metadata.document import Document, canonical
 from collectagent.state.records import Cursor
 from collectagent.state.workspace import workspace
@@ -38,6 +39,16 @@ def run_hook(launcher: Launcher, step: Step, cursor: Cursor, view: View) -> Run:
         user = pwd.getpwnam(hook.user) if hook.user else None  # An earlier hook may have made it.
     except KeyError:
         return Run(Result(126, f"could not be started: there is no user {hook.user}"))
+    try:
+        return _run(launcher, step, cursor, view, user)
+    except StateError as error:
+        return Run(Result(126, f"could not be started: {error}"))
+
+
+def _run(
+    launcher: Launcher, step: Step, cursor: Cursor, view: View, user: pwd.struct_passwd | None
+) -> Run:
+    hook = step.hook
     with workspace(launcher.store, user) as space:
         with launcher.store.disk.reporting("write"):
             files = {

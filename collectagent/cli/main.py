@@ -85,6 +85,7 @@ def _dispatch(words: list[str]) -> int:
     if command:
         parser = options.Parser(f"collectagent {command}", COMMANDS[command])
         module.add_arguments(parser)
+        parser.refuse_others(arguments, ("handle", "dry_run", "timeout", "pidfile", "log_file"))
         parser.parse_args(rest, arguments)
     from collectagent.system import log
 

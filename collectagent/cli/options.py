@@ -33,6 +33,12 @@ class Parser(argparse.ArgumentParser):
             self.error(f"{shown(extra[0])} is not expected here")
         return arguments
 
+    def refuse_others(self, given: argparse.Namespace, names: Sequence[str]) -> None:
+        """Of the options that stood before the command's name, those that it does not take."""
+        for name in set(names) - {action.dest for action in self._actions}:
+            if getattr(given, name) not in (None, False):
+                self.error(f"--{name.replace('_', '-')} does not go with {self.prog.split()[-1]}")
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}: see {self.prog} --help")
 

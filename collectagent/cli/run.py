@@ -19,6 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
     timeout = options.timeout(arguments, 600)
     mode = Mode(arguments.once, arguments.force, arguments.dry_run, _handle(arguments.handle))
     agent = Agent(Setup(options.loader(arguments)), Control(), mode)
+    agent.setup.hooks(agent.settings)  # A mistyped directory is refused before anything waits.
     if mode.dry:
         from collectagent.cli.dry_run import dry_run
 

@@ -1,0 +1,81 @@
+"""The server that `install-service` sets up, which is this machine or an image."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from collectagent.cli.options import UsageError
+from collectagent.config import layers, values
+from collectagent.config.loader import DEFAULT_FILE
+from collectagent.config.settings import Settings
+from collectagent.config.yaml_file import read_map
+from collectagent.errors import ConfigError
+from collectagent.system import host
+
+_DEFAULTS = {
+    "config": DEFAULT_FILE,
+    "hooks_dir": "/etc/collectagent/hooks.d",
+    "templates_dir": "/etc/collectagent/templates",
+    "state_dir": "/var/lib/collectagent",
+}
+
+
+class Target:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.image = _path(arguments, "root")
+        if self.image and os.path.lexists(self.image) and not self.image.is_dir():
+            raise UsageError(f"--root {self.image} is not a directory")
+        self.command = _path(arguments, "program", "command") or self._own_command()
+        flags = {name: _path(arguments, name) for name in ("config", "hooks_dir", "state_dir")}
+        self._named: dict[str, Any] = {name: path for name, path in flags.items() if path}
+        self.options = [w for n, p in self._named.items() for w in (_flag(n), str(p))]
+        self.options += ["-v"] * arguments.verbose
+        if (file := self.place("config")).is_file():
+            self.require_inside(file.resolve())
+            written = layers.from_person(str(file), read_map(file), self.path("config").parent)
+            self._named = {**written.values, **self._named}
+
+    @property
+    def stop_grace(self) -> float:
+        return float(self._named.get("stop_grace", Settings._field_defaults["stop_grace"]))
+
+    def path(self, setting: str) -> Path:
+        """As the server will know it."""
+        return Path(self._named.get(setting) or _DEFAULTS[setting])
+
+    def place(self, setting: str) -> Path:
+        """Where that is now."""
+        as_given = setting in self._named and not self.image
+        return self.path(setting) if as_given else self.well_known(str(self.path(setting)))
+
+    def well_known(self, name: str) -> Path:
+        return self.image / name.lstrip("/") if self.image else host.system_path(name)
+
+    def require_inside(self, path: Path) -> None:
+        """An image's absolute symlinks lead to the machine that builds it."""
+        if self.image and not path.parent.resolve().is_relative_to(self.image.resolve()):
+            raise ConfigError(
+                f"a symlink takes {path} outside {self.image}: run install-service in a chroot"
+            )
+
+    def _own_command(self) -> Path:
+        if not (command := host.own_command()):
+            raise UsageError("cannot tell where the collectagent command is: give --command PATH")
+        if self.image and command.is_relative_to(self.image.resolve()):
+            return "/" / command.relative_to(self.image.resolve())
+        return command
+
+
+def _path(arguments: argparse.Namespace, name: str, flag: str = "") -> Path | None:
+    try:
+        given = getattr(arguments, name)
+        return None if given is None else values.file_path(given)
+    except ConfigError as error:
+        raise UsageError(f"{_flag(flag or name)} {error}") from None
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

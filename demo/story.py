@@ -1,0 +1,103 @@
+"""`make demo`: the real agent against `collectagent sandbox`, in a temporary directory."""
+
+import os
+import queue
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+COMMAND = str(Path(sys.executable).with_name("collectagent"))
+HOOKS = {
+    "10-rabbit": """\
+#!/bin/sh
+# collectagent-watch: rabbit
+echo "reconnecting to $(collectagent get rabbit.host) with $(collectagent get rabbit.password)"
+echo connected > "$COLLECTAGENT_OUTPUT"
+""",
+    "20-web": """\
+#!/bin/sh
+# collectagent-watch: web
+port=$(collectagent get web.port)
+[ "$port" -lt 65536 ] || { echo "cannot listen on port $port" >&2; exit 1; }
+echo "listening on port $port"
+""",
+}
+# Each scene: its title, the metadata, the exit status, the hooks that run, and the signal.
+SCENES = [
+    (
+        "The first boot: every hook runs, and the stack hears SUCCESS.",
+        "rabbit: {host: 10.0.0.5, password: swordfish}\nweb: {port: 8080}",
+        (0, ["10-rabbit", "20-web"], "SUCCESS"),
+    ),
+    (
+        "The same data in another order: nothing runs.",
+        "web: {port: 8080}\nrabbit: {password: swordfish, host: 10.0.0.5}",
+        (0, [], None),
+    ),
+    (
+        "A new password: only the hook that watches it runs, and the log does not show it.",
+        "web: {port: 8080}\nrabbit: {password: tr0ub4dor, host: 10.0.0.5}",
+        (0, ["10-rabbit"], None),
+    ),
+    (
+        "A bad port: the hook fails, and the stack hears FAILURE with the reason.",
+        "web: {port: 80800}\nrabbit: {password: tr0ub4dor, host: 10.0.0.5}",
+        (1, ["20-web"], "FAILURE"),
+    ),
+]
+
+
+def show(prefix, text):
+    for line in text.splitlines():
+        print(f"   {prefix:9}{line}", flush=True)
+
+
+def run(command):
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    show("agent", done.stdout + f"(exit status {done.returncode})")
+    return done
+
+
+def tell(metadata, said):
+    said.get(timeout=30)
+    once = shlex.split(said.get(timeout=30))
+    for number, (title, text, (status, hooks, outcome)) in enumerate(SCENES, 1):
+        print(f"\n{number}. {title}")
+        metadata.write_text(text)
+        show("metadata", text)
+        done = run(once)
+        ran = [name for name in HOOKS if f"running hook {name}" in done.stdout]
+        heard = said.get(timeout=30) if outcome else ""
+        show("stack", heard)
+        if (done.returncode, ran) != (status, hooks) or not heard.startswith(outcome or ""):
+            sys.exit("That is not how the story goes.")
+    print(f"\n{len(SCENES) + 1}. `collectagent status` says why.")
+    run([*once[:-1], "status"])
+
+
+def main():
+    os.umask(0o022)
+    with tempfile.TemporaryDirectory() as directory:
+        metadata, hooks = Path(directory, "metadata.yaml"), Path(directory, "hooks.d")
+        metadata.write_text("{}")
+        hooks.mkdir()
+        for name, script in HOOKS.items():
+            (hooks / name).write_text(script)
+            (hooks / name).chmod(0o755)
+        said = queue.Queue()
+        command = [COMMAND, "sandbox", metadata]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sandbox:
+            threading.Thread(
+                target=lambda: list(map(said.put, sandbox.stdout)), daemon=True
+            ).start()
+            try:
+                tell(metadata, said)
+            finally:
+                sandbox.terminate()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""The foreground service and the daemon."""
+
+import os
+import signal
+import socket
+
+import pytest
+
+from tests.harness import eventually, is_running, wait_for_polls
+
+
+def test_it_is_silent_while_nothing_happens_and_stops_on_sigterm(server, sandbox):
+    server.hook("10-app")
+    agent = server.start()
+    eventually(lambda: "succeeded" in agent.log())
+    wait_for_polls(sandbox)
+    quiet = agent.log(), (server.state / "state.json").stat().st_ino
+    wait_for_polls(sandbox, 5)
+    assert (agent.log(), (server.state / "state.json").stat().st_ino) == quiet
+    assert sandbox.connections == 1
+    agent.terminate()
+    assert agent.wait() == 0
+
+
+def test_sighup_reloads_and_polls_now_and_a_bad_file_changes_nothing(server, sandbox):
+    slow = {"polling_interval": 3600, "min_polling_interval": 3600}
+    server.configure(**slow)
+    server.hook("10-app")
+    agent = server.start()
+    eventually(lambda: server.runs)
+    server.configure(**slow, ignore=["noise"])
+    sandbox.metadata = {"noise": 1, "a": 1}
+    agent.send_signal(signal.SIGHUP)
+    eventually(lambda: len(server.runs) == 2)
+
+    server.configure(poling_interval=1)
+    sandbox.metadata = {"noise": 2, "a": 2}
+    agent.send_signal(signal.SIGHUP)
+    eventually(lambda: len(server.runs) == 3)
+    assert [[c["path"] for c in changes] for _, _, changes in server.runs[1:]] == [["a"], ["a"]]
+    assert "did you mean polling_interval?; the earlier settings stay" in agent.log()
+
+
+def test_it_waits_for_boot_data_that_is_not_there_yet(bare_server, sandbox):
+    bare_server.configure()
+    bare_server.hook("10-app")
+    agent = bare_server.start()
+    eventually(lambda: "no metadata to read" in agent.log())
+    assert "no metadata to read" in bare_server.run("status", expect=2).stdout
+    assert bare_server.runs == []
+    bare_server.boot(sandbox.block())
+    bare_server.run("status", "--wait", "--timeout", "50")
+    assert bare_server.ran == ["10-app"]
+
+
+def test_systemd_is_told_and_hooks_cannot_speak_for_the_agent(server, sandbox):
+    server.hook("10-app", '[ -z "$NOTIFY_SOCKET" ]')
+    name = f"collectagent-test-{os.getpid()}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(f"\0{name}")
+        manager.settimeout(60)
+        server.start(env={**server.env, "NOTIFY_SOCKET": f"@{name}"})
+        heard = [manager.recv(200).decode() for _ in range(3)]
+    assert heard == ["READY=1", "STATUS=running hook 10-app", "STATUS=nothing is due"]
+
+
+def test_the_journal_gets_priorities_in_place_of_times(server, tmp_path):
+    server.hook("10-app", "exit 3")
+    with (tmp_path / "journal").open("w") as journal:
+        found = os.fstat(journal.fileno())
+        env = {**server.env, "JOURNAL_STREAM": f"{found.st_dev}:{found.st_ino}"}
+        assert server.start("--once", env=env, stderr=journal).wait() == 1
+    assert (tmp_path / "journal").read_text().splitlines() == [
+        "<6>running hook 10-app (first)",
+        "<3>hook 10-app exited with status 3",
+    ]
+
+
+@pytest.fixture
+def pidfile(server):
+    path = server.write("agent.pid", "1\n")  # As a crash leaves it.
+    yield path
+    if path.exists() and (pid := int(path.read_text())) != 1:
+        os.kill(pid, signal.SIGKILL)
+
+
+def test_the_daemon_detaches_once_and_cleans_up(server, pidfile):
+    server.hook("10-app", "echo from the hook")
+    server.run("--daemon", "--pidfile", "agent.pid", cwd=server.root)
+    pid = int(pidfile.read_text())
+    assert os.getsid(pid) != os.getsid(0)
+    assert (
+        f"already running as process {pid}"
+        in server.run("--daemon", "--pidfile", pidfile, expect=2).stderr
+    )
+    server.run("status", "--wait")
+    assert "10-app: from the hook" in (server.state / "log").read_text()
+    os.kill(pid, signal.SIGTERM)
+    eventually(lambda: not is_running(pid))
+    assert not pidfile.exists()
+
+
+def test_a_polled_block_that_would_strand_the_server_is_not_used(server, sandbox):
+    server.hook("10-app")
+    broken = sandbox.block("heat")
+    broken["heat"]["password"] = "never-set"
+    for number, block in enumerate([{"collectors": ["local"]}, broken, {"cfn": {"path": None}}]):
+        sandbox.metadata = {"a": number, "os-collect-config": block}
+        assert "block is not used" in server.once().stderr
+    assert len(server.runs) == 3
