@@ -72,7 +72,7 @@ class Collector:
         settings = self._setup.settings(state.block)
         pairs = (getattr(getattr(settings, name), "credentials", ()) for name in REMOTE_SOURCES)
         secrets.learn("settings", {"secret": [list(pair) for found in pairs for pair in found]})
-        secrets.list_paths((*settings.secrets, *settings.completion.path))
+        secrets.list_paths(settings.secrets)
         self._cloud.http.use(Route.of(settings))
         sources = self._setup.sources(settings, self._cloud)
         if not (state.owed or any(_exists(source, settings) for source in sources)):

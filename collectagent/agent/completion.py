@@ -45,7 +45,7 @@ class Completion:
         given = handles.wanted_by(view.settings, view.document)
         given |= {f"--handle {number}": owed for number, owed in enumerate(state.owed)}
         if not self._read or self._read[0] != given:
-            secrets.learn("handles", {"secret": [g for g in given.values() if isinstance(g, str)]})
+            secrets.learn("handles", given)
             self._read = given, *read_handles(given)
         _, found, state.problem = self._read
         blanks = (address(written, handle, state.instance) for written, handle in found.values())

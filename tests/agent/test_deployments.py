@@ -129,7 +129,7 @@ def test_a_component_runs_the_config_for_its_action(server, sandbox):
 
 def test_other_groups_run_heat_agents_hooks_and_every_fault_is_a_failure(server, sandbox):
     hooks = {
-        "echo": """sed 's/.*"config": \\({[^}]*}\\).*/{"seen": \1}/' """,
+        "echo": """sed 's/.*"config": \\({[^}]*}\\).*/{"seen": \\1}/' """,
         "silent": "exit 1",
         "empty-json": "echo {}; exit 1",
         "leaky": "cat >&2; exit 2",
