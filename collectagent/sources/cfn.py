@@ -26,6 +26,10 @@ _DEFAULT_POLICY = (
 _WRONG_URL = "the URL must be that of Heat's CloudFormation API, which ends in /v1/"
 
 
+class NotBuilt(Unavailable):
+    """Until Heat builds a resource, it serves the template's Metadata with placeholders."""
+
+
 class CfnSource(Source):
     name = "cfn"
     address = "cfn.metadata_url"
@@ -55,7 +59,6 @@ class CfnSource(Source):
             raise Unavailable(str(error), final=True) from None
 
     def read(self, key: Credential | None, memo: Memo) -> Answer:
-        """ResourceStatus is passed over: the document is whole in every state."""
         wanted = self._settings.path
         resources = dict.fromkeys(path[0] for path in wanted)
         details = {name: self.describe(name, key) for name in resources}
@@ -76,7 +79,10 @@ class CfnSource(Source):
             url = sigv2.signed_url(self._url, parameters, key or self._key_from_file())
             reply = self._http.send(Call("GET", url, timeout=timeout))
         reply.require_success(self._advice(reply, resource))
-        return xml.fields_of(reply, "StackResourceDetail")
+        detail = xml.fields_of(reply, "StackResourceDetail")
+        if detail.get("ResourceStatus") == "INIT_COMPLETE":
+            raise NotBuilt(f"Heat has not built {resource} yet")
+        return detail
 
     def _key_from_file(self) -> Credential:
         from collectagent.cloud import aws_credential_file

@@ -81,6 +81,14 @@ def test_resource_that_heat_has_yet_to_create_is_waited_for(server):
     assert not error.final
 
 
+def test_placeholders_of_a_resource_that_is_not_built_are_no_answer(server):
+    server.aws.details["Config"]["ResourceStatus"] = "INIT_COMPLETE"
+    error = failure(on_aws(server))
+    assert (str(error), error.final) == ("Heat has not built Config yet", False)
+    server.aws.details["Config"]["ResourceStatus"] = "CREATE_IN_PROGRESS"
+    assert on_aws(server).fetch({}).document == METADATA
+
+
 def test_heats_default_policy_is_named(server):
     server.sandbox.default_policy = True
     assert "overrides the rule" in str(failure(on_heat(server)))
