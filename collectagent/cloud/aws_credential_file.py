@@ -23,7 +23,7 @@ def read(path: Path, settings: Cfn) -> Credential:
         raise ConfigError(f"the credential file {path} is not UTF-8 text: save it so") from None
     if shared and settings.dialect != "heat":
         raise ConfigError(f"the credential file {path} is open to other users: chmod 600 it")
-    lines = (line.partition("=") for line in text.splitlines())
+    lines = (re.sub(r"\s[#;].*", "", line).partition("=") for line in text.splitlines())
     found = {name.strip().lower(): _unquoted(value.strip()) for name, _, value in lines}
     for name in _NAMES:
         if not re.fullmatch(r"[!-~]+", found.get(name.lower(), "")):

@@ -157,7 +157,7 @@ def test_wrong_clock_is_corrected_once_from_the_reply(server, hours):
         "\ufeff" + FILE.replace("\n", "\r\n"),
         "# ours\n\n[default]\n  " + FILE.replace("Id=", "Id = ").replace("\n", " \n"),
         FILE.replace("AWSSecretKey=", 'awssecretkey="').replace("signs", 'signs"'),
-        "AWSSecretKey=old\n" + FILE,
+        "AWSSecretKey=old\n" + FILE.replace("KEYID", "KEYID # ours"),
     ],
 )
 def test_credential_file_is_read_as_people_save_it(server, text):
@@ -170,7 +170,7 @@ def test_credential_file_is_read_as_people_save_it(server, text):
     [
         (FILE, 0o640, "chmod 600"),
         (FILE.partition("\n")[0], 0o600, "needs a line AWSSecretKey="),
-        (FILE.replace("KEYID", "KEYID # ours"), 0o600, "no space in the value"),
+        (FILE.replace("KEYID", "KEY ID"), 0o600, "no space in the value"),
         (FILE.encode("utf-16"), 0o600, "not UTF-8"),
     ],
 )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import configparser
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from collectagent.compat.cfn.hup_paths import Place, parse_place
+from collectagent.compat.cfn.hup_paths import Place, parse_place, services_of
 from collectagent.config import values
 from collectagent.errors import ConfigError
 from collectagent.system.files import explain, is_leftover
@@ -19,9 +19,10 @@ T = TypeVar("T")
 
 MAIN_FILE = "cfn-hup.conf"
 TRIGGERS = ("post.add", "post.update", "post.remove")
+RESTARTED = "service.restarted"
 _UNSUPPORTED = {
     "on.command": "the SQS command channel is not supported",
-    "service.restarted": "services are not restarted from here: use systemd's Restart=",
+    RESTARTED: "only Heat's cfn-hup restarts services: for that, set cfn.dialect to heat",
 }
 _SETTINGS = {
     "stack": "cfn.stack_name",
@@ -43,7 +44,7 @@ class Action(NamedTuple):
     name: str
     triggers: frozenset[str]
     place: Place
-    command: str
+    command: str  # Empty for the one that starts a resource's stopped services.
     user: str
     timeout: float | None
 
@@ -77,7 +78,7 @@ def read(directory: Path, hooks_d: Path, dialect: str) -> Config:
     elif sections:
         log.warning("%s: only [main] counts here: move any hook to hooks.conf", main_file)
     hooks = {n: s for n, s in _sections(files).items() if dialect != "heat" or n != name}
-    actions = [a for name, keys in hooks.items() if (a := _action(name, keys, dialect))]
+    actions = [action for name, keys in hooks.items() for action in _actions(name, keys, dialect)]
     if not actions:
         raise ConfigError(f"there is no valid hook in {directory / 'hooks.conf'} or {hooks_d}")
     settings: dict[str, Any] = {setting: main.text(key) for key, setting in _SETTINGS.items()}
@@ -86,6 +87,7 @@ def read(directory: Path, hooks_d: Path, dialect: str) -> Config:
     settings["polling_interval"] = main.read("interval", _minutes, 15 * 60.0)
     handle = main.read("completion-handle", parse_place, None)
     umask, verbose = main.read("umask", _umask, 0o022), main.read("verbose", values.boolean, False)
+    actions = _with_restarts(actions) if dialect == "heat" else actions
     return Config(main_file, settings, actions, handle, umask, verbose)
 
 
@@ -105,23 +107,38 @@ class _Section(NamedTuple):
             raise ConfigError(f"{self.where}: {key}: {error}") from None
 
 
-def _action(name: str, keys: Mapping[str, str], dialect: str) -> Action | None:
+def _actions(name: str, keys: Mapping[str, str], dialect: str) -> Iterator[Action]:
+    """One for the changes of its path and one for restarts, if it has such triggers."""
     section = _Section(f"hook [{name}]", keys)
     if missing := [key for key in ("triggers", "path", "action") if not keys.get(key)]:
         log.error("%s is skipped: it has no %s", section.where, " and no ".join(missing))
-        return None
+        return
     triggers = frozenset(section.text("triggers").lower().replace(",", " ").split())
-    for trigger in sorted(triggers - set(TRIGGERS)):
-        reason = _UNSUPPORTED.get(trigger, f"the triggers are {', '.join(TRIGGERS)}")
+    known = {*TRIGGERS, RESTARTED} if dialect == "heat" else set(TRIGGERS)
+    for trigger in sorted(triggers - known):
+        reason = _UNSUPPORTED.get(trigger, f"the triggers are {', '.join(sorted(known))}")
         log.error("%s never runs for %s: %s", section.where, trigger, reason)
-    if not triggers & set(TRIGGERS):
-        return None
+    if not triggers & known:
+        return
     try:
         place = parse_place(section.text("path"), whole_resource=dialect == "heat")
     except ConfigError as error:
         raise ConfigError(f"{section.where}: path: {error}") from None
     timeout = section.read("timeout", values.interval, None)
-    return Action(name, triggers, place, keys["action"], section.text("runas"), timeout)
+    action = Action(name, triggers, place, keys["action"], section.text("runas"), timeout)
+    if RESTARTED in triggers & known:
+        yield action._replace(name=f"{name} ({RESTARTED})", place=services_of(place.resource))
+    if triggers & set(TRIGGERS):
+        yield action
+
+
+def _with_restarts(actions: list[Action]) -> list[Action]:
+    """Heat's tool starts the stopped services of each resource that any hook names."""
+    resources = dict.fromkeys(action.place.resource for action in actions)
+    starts = [
+        Action(f"services of {r}", frozenset(), services_of(r), "", "", None) for r in resources
+    ]
+    return [*starts, *actions]
 
 
 def _hook_files(directory: Path, hooks_d: Path) -> list[Path]:

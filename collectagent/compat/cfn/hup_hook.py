@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 import pwd
+import shlex
 from typing import Any, Literal
 
 from collectagent.apply.hooks import Hook, Step
 from collectagent.apply.view import View
-from collectagent.compat.cfn import heat_cache
+from collectagent.compat.cfn import heat_cache, hup_services
 from collectagent.compat.cfn.hup_files import Action
 from collectagent.compat.cfn.hup_paths import plain_time
 from collectagent.config.settings import Settings
@@ -29,12 +30,13 @@ class HupHook(Hook):
     def __init__(self, action: Action, settings: Settings) -> None:
         super().__init__(
             action.name,
-            ("/bin/sh", "-c", action.command),
+            ("/bin/sh", "-c", os.fsdecode(action.command.encode())),  # Whatever the locale.
             watch=((action.key,),),
             timeout=action.timeout or settings.hook_timeout,
             user=action.user,
             blocks_later=False,
             not_ready_status=None,
+            longest_pause=1,
         )
         self._action = action
         self._heat = settings.cfn.dialect == "heat"
@@ -85,6 +87,29 @@ class HupHook(Hook):
             return {**file, name: os.fsdecode(data)}
         log.warning("hook %s: no variable can hold %s, so read $%s_FILE", self.name, name, name)
         return file
+
+
+class RestartHook(HupHook):
+    """Runs at each pass that finds a service stopped: to start it, or to say that it was."""
+
+    def inherited(self, view: View) -> None:
+        return None
+
+    def response(self, step: Step, view: View) -> Literal["run", "note", "skip"]:
+        return "run" if view.document.get(self._action.key) else "note"
+
+    def prepare(self, command: Command, step: Step, view: View, space: Workspace) -> Command:
+        if self._action.command:
+            return super().prepare(command, step, view, space)
+        names = view.document[self._action.key]["stopped"]
+        starts = (f"{shlex.join(hup_services.command('start', n))} || status=$?" for n in names)
+        return command._replace(
+            argv=("/bin/sh", "-c", "; ".join(["status=0", *starts, "exit $status"]))
+        )
+
+
+def hook_for(action: Action, settings: Settings) -> Hook:
+    return (RestartHook if action.place.kind == "SERVICES" else HupHook)(action, settings)
 
 
 def _stored(key: str) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from collectagent.compat.cfn import hup_services
 from collectagent.compat.cfn.keys import split_escaped, value_at
 from collectagent.errors import ConfigError
 from collectagent.metadata.document import Document
@@ -24,6 +25,8 @@ class Place(NamedTuple):
         """None if it is absent."""
         if self.kind == "METADATA":
             return value_at(metadata, self.keys)
+        if self.kind == "SERVICES":
+            return hup_services.stopped(metadata)
         if detail.get("ResourceStatus") == "DELETE_COMPLETE":
             return None
         if self.kind == "PHYSICAL_RESOURCE_ID":
@@ -43,6 +46,10 @@ def parse_place(text: str, *, whole_resource: bool = False) -> Place:
             "or Resources.NAME.Metadata with or without keys after it"
         )
     return Place(text, resource, kind, keys)
+
+
+def services_of(resource: str) -> Place:
+    return Place(f"stopped services of {resource}", resource, "SERVICES")
 
 
 def plain_time(text: str) -> str | None:

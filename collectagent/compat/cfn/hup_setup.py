@@ -12,7 +12,7 @@ from collectagent.cloud import aws_credential_file
 from collectagent.cloud.client import Cloud
 from collectagent.compat.cfn import hup_files
 from collectagent.compat.cfn.connection import Connection
-from collectagent.compat.cfn.hup_hook import HupHook
+from collectagent.compat.cfn.hup_hook import hook_for
 from collectagent.compat.cfn.hup_source import HANDLE, HupSource
 from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError
@@ -62,7 +62,7 @@ class HupSetup(Setup):
         return [self._source]
 
     def hooks(self, settings: Settings) -> Sequence[Hook]:
-        return [HupHook(action, settings) for action in self.config.actions]
+        return [hook_for(action, settings) for action in self.config.actions]
 
     def _places(self, dialect: str) -> tuple[Path, Path]:
         """`-c` is the whole directory for AWS, and only hooks.d for Heat."""

@@ -12,8 +12,9 @@ from collectagent.cloud.client import Cloud
 from collectagent.cloud.reply import Refusal
 from collectagent.compat.cfn.hup_paths import Place
 from collectagent.config.settings import Credential, Settings
+from collectagent.errors import Unavailable
 from collectagent.metadata.document import digest
-from collectagent.sources.cfn import CfnSource, document_in
+from collectagent.sources.cfn import CfnSource, NotBuilt, document_in
 from collectagent.sources.source import Answer, Memo
 from collectagent.system.log import Complaints, log, secrets
 
@@ -39,11 +40,12 @@ class HupSource(CfnSource):
                 del details[name]
         metadata = {name: document_in(detail, name) for name, detail in details.items()}
         secrets.learn("resources", list(metadata.values()))  # An action may print any of it.
-        found = {
-            name: place.value(details[place.resource], metadata[place.resource])
-            for name, place in self._places.items()
+        values = {
+            place: place.value(details[place.resource], metadata[place.resource])
+            for place in set(self._places.values())
             if place.resource in details
         }
+        found = {name: values[place] for name, place in self._places.items() if place in values}
         if len(found) < len(self._places):
             found.pop(HANDLE, None)  # SUCCESS would speak for a hook that is still waiting.
         return Answer(found)
@@ -51,13 +53,13 @@ class HupSource(CfnSource):
     def _describe_all(self) -> dict[str, dict[str, str]]:
         """One resource that is refused does not keep the others' hooks from running."""
         details: dict[str, dict[str, str]] = {}
-        refusals: dict[str, Refusal] = {}
+        refusals: dict[str, Unavailable] = {}
         for name in dict.fromkeys(place.resource for place in self._places.values()):
             try:
                 details[name] = self.describe(name)
                 self._complaints.settle(name)
-            except Refusal as refusal:
-                if refusal.status not in (400, 403):
+            except (Refusal, NotBuilt) as refusal:
+                if isinstance(refusal, Refusal) and refusal.status not in (400, 403):
                     raise
                 refusals[name] = refusal
         for name, error in refusals.items():

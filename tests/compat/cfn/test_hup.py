@@ -64,6 +64,8 @@ def test_resource_that_is_refused_is_no_removal_and_holds_no_other_back(server, 
     del server.sandbox.resources["Db"]
     assert hup.run(a=2) == ["hook 1 2"]
     assert "the hooks of Db wait" in hup.log
+    server.aws.details["Db"]["ResourceStatus"] = "INIT_COMPLETE"
+    assert hup.run(a=3) == ["hook 2 3"]
 
 
 @pytest.mark.parametrize("status", [1, 75])
@@ -277,3 +279,21 @@ class TestHeatsDialect:
         server.path("/etc/cfn/hooks.d").rename(hooks := server.path("/hooks"))
         assert main(["-c", str(hooks)]) == 0
         assert hup.recorded == ['hook unset {"answer": 42}']
+
+    @pytest.mark.parametrize(
+        ("program", "start"),
+        [("/bin/systemctl", "start db.service"), ("/usr/sbin/service", "db start")],
+    )
+    def test_stopped_service_is_started_and_told_of_each_time(self, server, hup, program, start):
+        up = server.path("/db-is-up")
+        cases = f"*start*) echo $* >> {hup.record}; touch {up};; *db*) test -e {up};; *web*) ;;"
+        server.write(program, f'#!/bin/sh\ncase "$*" in {cases} *) exit 3;; esac\n', 0o755)
+        services = {name: {"ensureRunning": "true"} for name in ("db", "web", "--all", "a;b")}
+        services |= {"off": {"ensureRunning": False}, "odd": []}
+        init = {"AWS::CloudFormation::Init": {"config": {"services": {"systemd": services}}}}
+        hup.hook(triggers="service.restarted", action="echo told >> %(record)s")
+        for _ in range(2):
+            assert hup.run(**init) == [start, "told"]
+            up.unlink()
+        up.touch()
+        assert hup.run(**init) == []

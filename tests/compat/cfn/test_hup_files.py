@@ -110,7 +110,7 @@ def test_umask_is_octal_with_or_without_its_zero(read, written):
 
 
 def test_heats_dialect_takes_hooks_from_the_main_file_and_only_the_resource_from_a_path(read):
-    (action,) = read(MAIN + RELOAD, "", "heat").actions
+    _, action = read(MAIN + RELOAD, "", "heat").actions
     assert action.place[1:] == ("Web", "METADATA", ())
 
 
