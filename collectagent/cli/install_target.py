@@ -40,7 +40,8 @@ class Target:
 
     @property
     def stop_grace(self) -> float:
-        return float(self._named.get("stop_grace", Settings._field_defaults["stop_grace"]))
+        seconds: float = (Settings._field_defaults | self._named)["stop_grace"]
+        return seconds
 
     def path(self, setting: str) -> Path:
         """As the server will know it."""

@@ -16,8 +16,7 @@ _STOP = "TimeoutStopSec=90"
 _STOP_MARGIN = 70  # Beyond stop_grace.
 _HEADING = """\
 # Written by `collectagent install-service`, which keeps it up to date until it is edited.
-# To change it and still get updates, use `systemctl edit`. Checksum of what follows:
-# {}
+# To change it and still get updates, use `systemctl edit`.
 """
 
 
@@ -36,17 +35,15 @@ def fill(
         .replace(_MOUNTS, f"RequiresMountsFor={_quoted(str(state))}")
         .replace(_COMMAND, f"ExecStart={' '.join(map(_quoted, words))}")
     )
-    return _sealed(body.encode())
+    return _sealed((_HEADING + body).encode())
 
 
 def is_unedited(unit: bytes) -> bool:
-    """By its checksum alone, since another version may have worded the heading otherwise."""
-    found = re.match(rb"(?:#.*\n)*?# ([0-9a-f]{64})\n", unit)
-    return bool(found and found[1].decode() == digest_bytes(unit[found.end() :]))
+    return unit == _sealed(unit.partition(b"\n")[2])
 
 
 def _sealed(body: bytes) -> bytes:
-    return _HEADING.format(digest_bytes(body)).encode() + body
+    return f"# sha256 {digest_bytes(body)}\n".encode() + body
 
 
 def _quoted(word: str) -> str:

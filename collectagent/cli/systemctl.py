@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 import sys
 
 from collectagent.errors import ConfigError
@@ -20,4 +21,5 @@ def main(words: list[str]) -> int:
         raise ConfigError("systemctl is not installed")
     unit = os.environ.get("COLLECTAGENT_UNIT", "").removesuffix(".service")
     ours = any(word.removesuffix(".service") == unit for word in words)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that.
     os.execv(real, [real, *["--no-block"] * ours, *words])

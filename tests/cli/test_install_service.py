@@ -1,0 +1,151 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from collectagent.cli.main import main
+from collectagent.system import log
+from tests.harness import COMMAND
+
+UNIT, ONCE = (
+    "etc/systemd/system/collectagent.service",
+    "etc/systemd/system/collectagent-once.service",
+)
+SETTINGS = "etc/collectagent/collectagent.yaml"
+
+
+@pytest.fixture
+def image(tmp_path):
+    return tmp_path / "image"
+
+
+@pytest.fixture
+def install(image, capfd, monkeypatch):
+    """In this process, for speed. Returns all that it printed."""
+    monkeypatch.setattr(log, "set_up", lambda verbose: None)
+
+    def run(*words, expect=0, command="/opt/ca/bin/collectagent"):
+        status = main(["install-service", "--root", str(image), "--command", command, *words])
+        printed = "".join(capfd.readouterr())
+        assert status == expect, printed
+        return printed
+
+    return run
+
+
+def put(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def tree(root):
+    return {path: (path.lstat().st_ino, path.lstat().st_mtime_ns) for path in root.rglob("*")}
+
+
+def test_the_real_command_installs_itself_and_what_it_installs_works(bare_server, sandbox):
+    printed = bare_server.run(
+        "install-service", "--hook", "etc-hosts", "--link", "all", umask=0
+    ).stdout
+    assert f"ExecStart={Path(COMMAND).resolve()}\n" in bare_server.path(UNIT).read_text()
+    assert "  systemctl enable --now collectagent\n" in printed
+    assert bare_server.state.stat().st_mode & 0o777 == 0o700
+    assert bare_server.path(SETTINGS).stat().st_mode & 0o777 == 0o600
+    sandbox.metadata = {"hosts": {"db": "10.0.0.5"}}
+    bare_server.boot(sandbox.block())
+    bare_server.once()
+    assert "10.0.0.5 db\n" in bare_server.path("/etc/hosts").read_text()
+    link = bare_server.path("/usr/local/bin/os-refresh-config")
+    assert "post-configure" in bare_server.run("--print-phases", command=link).stdout
+
+
+def test_a_dry_run_names_what_a_real_one_does_and_a_second_changes_nothing(install, image):
+    words = "--hook", "restart-units", "--link", "cfn"
+    foretold = install("--dry-run", *words)
+    assert not image.exists()
+    assert install(*words).startswith(foretold.replace("would ", ""))
+    before = tree(image)
+    assert "create" not in install(*words)
+    assert tree(image) == before
+
+
+def test_options_and_settings_reach_the_units_as_text(install, image):
+    put(image / "etc/my.yaml", "stop_grace: 5m\ntemplates_dir: trees\nstate_dir: /srv/state")
+    install("--config", "/etc/my.yaml", "--hooks-dir", '/a "b" $c %d\\', "-v", command="/o p/$%/ca")
+    start = r'ExecStart="/o p/$%%/ca" --config /etc/my.yaml --hooks-dir "/a \"b\" $$c %%d\\" -v'
+    wanted = {f"{start} --once", "TimeoutStopSec=370", "RequiresMountsFor=/srv/state"}
+    assert wanted <= set((image / ONCE).read_text().splitlines())
+    assert all((image / name).is_dir() for name in ("etc/trees", "srv/state", 'a "b" $c %d\\'))
+
+
+def test_its_own_units_are_updated_but_no_edit_is_lost(install, image):
+    install("--hook", "etc-hosts", "--hook", "environment-file")
+    hooks = image / "etc/collectagent/hooks.d"
+    edited = [image / ONCE, image / SETTINGS, hooks / "20-etc-hosts"]
+    for path in edited:
+        path.write_text(path.read_text() + "# mine\n")
+    (hooks / "30-environment-file").rename(hooks / "05-environment-file.disabled")
+    printed = install("--hook", "etc-hosts", "--hook", "environment-file", command="/new/ca")
+    assert "ExecStart=/new/ca\n" in (image / UNIT).read_text()
+    assert all(path.read_text().endswith("# mine\n") for path in edited)
+    assert f"keep {image / ONCE} (it differs" in printed
+    assert not (hooks / "30-environment-file").exists()
+
+
+def test_a_remark_above_a_units_checksum_is_an_edit_too(install, image):
+    install()
+    (image / UNIT).write_text("# mine\n" + (image / UNIT).read_text())
+    install(command="/new/ca")
+    assert (image / UNIT).read_text().startswith("# mine\n")
+
+
+def test_a_masked_unit_stays_masked(install, image):
+    (image / UNIT).parent.mkdir(parents=True)
+    (image / UNIT).symlink_to(os.devnull)
+    install()
+    assert (image / UNIT).is_symlink()
+
+
+def test_links_neither_replace_nor_hide_a_real_tool_and_follow_the_command(install, image):
+    put(image / "opt/aws/bin/cfn-signal", "real")
+    put(image / "usr/bin/os-apply-config", "real")
+    (image / "opt/aws/bin/cfn-hup").symlink_to("../apitools/cfn-init/bin/cfn-hup")
+    install("--link", "all")
+    assert "another tool is installed" in install("--link", "all", command="/new/collectagent")
+    links = {p for p in image.rglob("*") if p.is_symlink() and p.readlink().parent == Path("/new")}
+    names = "cfn-get-metadata", "os-collect-config", "os-refresh-config", "heat-config-notify"
+    wanted = {image / "usr/local/bin" / name for name in names}
+    assert links == {*wanted, image / "opt/aws/bin/cfn-get-metadata"}
+    assert (image / "opt/aws/bin/cfn-signal").read_text() == "real"
+
+
+def test_an_images_absolute_symlink_is_not_followed_out_of_it(install, image, tmp_path):
+    for directory in (image, tmp_path / "builder"):
+        directory.mkdir()
+    (image / "opt").symlink_to(tmp_path / "builder")
+    assert "outside" in install("--link", "cfn", expect=2)
+    assert list(tmp_path.glob("*/*")) == [image / "opt"]
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["--root", ""], "--root must be the name"),
+        (["--state-dir", "/a\nExecStartPre=/bin/evil"], "--state-dir must be one line"),
+        (["--command", "/o'brien/collectagent"], "name a link to it"),
+        (["--hook", "hosts"], "etc-hosts"),
+    ],
+)
+def test_bad_input_is_explained_and_changes_nothing(install, image, words, complaint):
+    assert complaint in install(*words, expect=2)
+    assert not image.exists()
+
+
+def test_only_a_job_for_the_agents_own_unit_is_queued(bare_server):
+    real = bare_server.write("/bin/systemctl", '#!/bin/sh\necho "$@"\n', 0o755)
+    shim = bare_server.root / "systemctl"
+    shim.symlink_to(COMMAND)
+    env = {**os.environ, "PATH": f"{shim.parent}:{real.parent}", "COLLECTAGENT_UNIT": "ca"}
+    for unit, flags in (("ca.service", "--no-block "), ("cat", "")):
+        printed = subprocess.check_output([shim, "restart", unit], env=env, text=True)
+        assert printed == f"{flags}restart {unit}\n"
