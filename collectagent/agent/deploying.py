@@ -52,7 +52,9 @@ class Deployer:
         known, state.deployments = state.deployments, {d.id: d.name for d in view.deployments}
         state.runs_deployments = view.settings.deployments.enabled
         for key, signal in self._store.outbox.all().items():
-            if signal.deployment in known and signal.deployment not in state.deployments:
+            # One from heat-config-notify may be for a deployment that no poll has seen yet.
+            was_listed = signal.deployment in known or signal.status == "refused"
+            if signal.deployment and was_listed and signal.deployment not in state.deployments:
                 log.warning("%s has left the metadata before its result arrived", signal.label)
                 delivery.record(self._store, key, signal._replace(status="not awaited"))
         for identifier in known.keys() - state.deployments.keys():

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from collectagent import __version__
@@ -53,6 +56,8 @@ exit status: 0 applied and signalled, 1 a hook failed, 2 usage or configuration,
 def main(argv: Sequence[str] | None = None) -> int:
     name = os.path.basename(sys.argv[0]) if argv is None else ""
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        _lighten()
     try:
         if name in DROP_INS or name in _OTHER_NAMES:
             status = _run_drop_in(name, words, {})
@@ -72,6 +77,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def _lighten() -> None:
+    """For a process that is ours alone."""
+    gc.set_threshold(10_000)  # Imports and documents make many objects, and little garbage.
+    atexit.register(gc.freeze)  # Or the exit would search them all for cycles, more than once.
+    # Replies are read as bytes, so requests can do without its optional charset detectors.
+    sys.modules.update(chardet=None, charset_normalizer=None)  # type: ignore[call-overload]
+    warnings.filterwarnings("ignore", "Unable to find acceptable character detection")
+
+
 def _dispatch(words: list[str]) -> int:
     arguments = _parser().parse_args(words)
     command, rest = arguments.command, words[len(words) - len(arguments.rest) :]
@@ -87,9 +101,10 @@ def _dispatch(words: list[str]) -> int:
         module.add_arguments(parser)
         parser.refuse_others(arguments, ("handle", "dry_run", "timeout", "pidfile", "log_file"))
         parser.parse_args(rest, arguments)
-    from collectagent.system import log
+    if command != "get":  # Scripts call it in loops, and the log is slow to import.
+        from collectagent.system import log
 
-    log.set_up(arguments.verbose)
+        log.set_up(arguments.verbose)
     return int(module.run(arguments))
 
 

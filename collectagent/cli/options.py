@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -19,7 +20,8 @@ class UsageError(ConfigError):
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str) -> None:
-        layout = argparse.RawDescriptionHelpFormatter
+        # With a width, argparse does not import shutil to ask the terminal.
+        layout = functools.partial(argparse.RawDescriptionHelpFormatter, width=100)
         super().__init__(prog, None, description, formatter_class=layout, allow_abbrev=False)
         add = self.add_argument
         add("--config", metavar="FILE", help="default: /etc/collectagent/collectagent.yaml")

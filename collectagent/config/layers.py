@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from collectagent.config import values as read
 from collectagent.config.settings import BLOCK, INSTANCE_SOURCES, REMOTE_SOURCES, SOURCES
 from collectagent.errors import ConfigError
-from collectagent.system.log import log
 
 Reader = Callable[[Any], Any]
 
@@ -113,6 +112,8 @@ def from_metadata(block: Mapping[str, Any], *, polled: bool) -> Layer:
         except ConfigError as error:
             if not polled:
                 raise
+            from collectagent.system.log import log  # Slow to import, and `get` never needs it.
+
             # Stopping here would end the polls that could bring the correction.
             log.warning("%s; that setting is passed over", error)
     return Layer(origin, values, polled)

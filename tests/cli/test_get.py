@@ -32,5 +32,5 @@ def test_it_imports_no_http_code(server):
     server.once()
     trace = server.run("get", env={**server.env, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
     imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
-    assert "collectagent.state.store" in imported
+    assert "collectagent.state.snapshots" in imported
     assert not imported & {"requests", "urllib3", "http.client", "ssl", "collectagent.cloud"}
