@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shlex
 import subprocess
 from urllib.parse import parse_qsl
@@ -9,7 +10,7 @@ from urllib.parse import parse_qsl
 import pytest
 
 from collectagent.testing.sandbox import Sandbox
-from tests.interop.cfn_peers import in_venv, new_guest
+from tests.interop.cfn_peers import aws_tools, in_venv, new_guest
 from tests.interop.peers import PROJECT
 
 METADATA = {"app": {"v1.2": {"port": 80}, "name": "a b", "off": False, "list": [1, "é"]}}
@@ -219,6 +220,27 @@ def test_known_differences_from_awss_tools():
 def test_known_difference_from_heats_tools_is_that_a_refused_signal_fails():
     real, ours = on_both("heat", lambda run: run.command("cfn-signal {aws}x")[0])
     assert (real, ours) == (0, 1)
+
+
+def test_documented_hook_runs_the_real_cfn_init():
+    page = (PROJECT / "docs/aws.md").read_text("utf-8")
+    hook = re.search(r"```sh\n(#!/bin/sh.*?)```", page, re.DOTALL)[1]
+    hook = hook.replace("/opt/aws/bin/cfn-init", shlex.join(map(str, aws_tools()("cfn-init"))))
+    init = {"config": {"files": {"/etc/motd": {"content": "hello"}}}}
+    with (
+        Sandbox({"AWS::CloudFormation::Init": init}) as sandbox,
+        new_guest("ours", sandbox) as guest,
+    ):
+        cfn = {"region": sandbox.aws.region, "metadata_url": sandbox.aws.url}
+        cfn |= {"stack_name": "sandbox", "path": "Config.Metadata"}
+        settings = {"cfn": cfn, "completion": {"resource": "Config"}}
+        guest.write("/etc/collectagent/collectagent.yaml", json.dumps(settings))
+        guest.write("/etc/collectagent/hooks.d/10-init", hook, 0o755)
+        assert guest.run("collectagent", "--once").returncode == 0
+        assert guest.path("/etc/motd").read_text() == "hello"
+        init["config"]["commands"] = {"fail": {"command": "false"}}
+        assert guest.run("collectagent", "--once").returncode == 1
+        assert [heard.success for heard in sandbox.signals] == [True, False]
 
 
 def test_example_template_is_clean_under_cfn_lint():

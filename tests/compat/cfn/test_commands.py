@@ -5,8 +5,10 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests import harness
 from tests.compat.cfn.hup import RECORD
@@ -94,6 +96,27 @@ def test_sigterm_during_an_action_never_yields_success(server, guest, hup):
     guest.run("cfn-hup", "--foreground")
     assert not server.sandbox.signals
     assert [hook["status"] for hook in guest.status()["hooks"]] == ["interrupted"]
+
+
+def test_example_templates_user_data_would_run_its_hook_and_signal_its_group(server, guest):
+    template = Path(__file__).parents[3] / "etc/examples/aws-web.yaml"
+    resources = yaml.safe_load(template.read_bytes())["Resources"]
+    text = resources["Launch"]["Properties"]["LaunchTemplateData"]["UserData"]["Fn::Base64"][
+        "Fn::Sub"
+    ]
+    for name, value in (
+        ("AWS::Region", "eu-west-1"),
+        ("AWS::StackName", "sandbox"),
+        ("Role", "web"),
+    ):
+        text = text.replace(f"${{{name}}}", value)
+    for file in yaml.safe_load(text)["write_files"]:
+        content = file["content"].replace("cfn:", f"cfn:\n  metadata_url: {server.aws.url}")
+        guest.write(file["path"], content, int(file.get("permissions", "644"), 8))
+    server.aws.instance.role = "web"
+    server.sandbox.resources["Group"] = resources["Group"]["Metadata"]
+    plan = guest.once("--dry-run").stdout
+    assert "50-site" in plan and "Group of stack sandbox" in plan
 
 
 class TestNativeAgent:
