@@ -10,38 +10,53 @@ from pathlib import Path
 
 from collectagent.errors import ConfigError
 
+_MOST_LINKS = 41  # The kernel gives up on a path that has this many.
+
 
 def require_trusted(path: Path) -> None:
     """Check the file and every directory that leads to it, through symlinks too."""
-    for spelling in dict.fromkeys([os.path.abspath(path), os.path.realpath(path)]):
-        step, above = spelling, False
-        while step != "/":
-            _check(step, above)
-            step, above = os.path.dirname(step), True
+    here, ahead, links = "/", list(path.absolute().parts), 0
+    while ahead and links < _MOST_LINKS:
+        step = os.path.normpath(os.path.join(here, ahead.pop(0)))
+        if step != "/" and _check(step, above=bool(ahead)):
+            ahead[:0], links = Path(os.readlink(step)).parts, links + 1
+        else:
+            here = step
 
 
 def require_trusted_entry(path: Path) -> None:
     """The same for a file whose directory has been checked."""
-    if path.is_symlink():
+    if _check(str(path), above=False):
         require_trusted(path)
-    else:
-        _check(str(path), above=False)
 
 
-def _check(path: str, above: bool) -> None:
+def _check(path: str, above: bool) -> bool:
+    """Whether it is a symlink, whose target is yet to be checked."""
     try:
-        found = os.stat(path)
-    except FileNotFoundError:
-        return
+        found = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
     if found.st_uid not in (0, os.geteuid()):
         raise ConfigError(
             f"{path} is refused because another user (uid {found.st_uid}) owns it: "
             "chown it to the user who runs collectagent"
         )
+    if stat.S_ISLNK(found.st_mode):
+        return True
     if above and found.st_mode & stat.S_ISVTX:  # In /tmp, nobody can replace another's file.
-        return
-    if found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and _shared(found.st_gid)):
+        return False
+    by_group = found.st_mode & stat.S_IWGRP and (_shared(found.st_gid) or _has_acl(path))
+    if found.st_mode & stat.S_IWOTH or by_group:
         raise ConfigError(f"{path} is refused because other users can write to it: chmod go-w it")
+    return False
+
+
+def _has_acl(path: str) -> bool:
+    """Then the group's bits stand for every user whom it names."""
+    try:
+        return "system.posix_acl_access" in os.listxattr(path)
+    except OSError:
+        return False
 
 
 def _shared(gid: int) -> bool:
