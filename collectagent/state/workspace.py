@@ -17,10 +17,10 @@ from typing import Any
 
 from collectagent.metadata.document import Document
 from collectagent.state.store import Store
-from collectagent.system import files
+from collectagent.system import files, groups
 from collectagent.system.host import system_path
 
-VARIABLE = "COLLECTAGENT_RUN"
+VARIABLE = groups.RUN_VARIABLE
 CONTEXT = "context.json"  # What commands need to know when they are called inside the run.
 
 
@@ -67,8 +67,11 @@ class Workspace:
 
     def read(self, name: str, limit: int) -> bytes | None:
         """Up to one byte past the limit. Another user cannot point it at a file of root's."""
-        flags = os.O_RDONLY | os.O_NONBLOCK | (os.O_NOFOLLOW if self._user else 0)
-        with contextlib.suppress(OSError), open(os.open(self.path / name, flags), "rb") as file:
+
+        def opener(path: str, flags: int) -> int:
+            return os.open(path, flags | os.O_NONBLOCK | (os.O_NOFOLLOW if self._user else 0))
+
+        with contextlib.suppress(OSError), open(self.path / name, "rb", opener=opener) as file:
             found = os.fstat(file.fileno())
             if stat.S_ISREG(found.st_mode) and (
                 not self._user or found.st_uid == self._user.pw_uid

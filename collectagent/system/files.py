@@ -21,7 +21,8 @@ def write_atomically(
     path: Path, data: bytes, mode: int = 0o600, owner: tuple[int, int] = (-1, -1)
 ) -> None:
     """After a crash the file is whole, old or new, and was never more open than `mode`."""
-    partial = path.with_name(PARTIAL_PREFIX + os.urandom(8).hex())
+    _remove_abandoned(path.parent)
+    partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}-{os.urandom(8).hex()}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
@@ -75,6 +76,16 @@ def is_leftover(name: str) -> bool:
 
 def explain(error: OSError) -> str:
     return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+
+
+def _remove_abandoned(directory: Path) -> None:
+    """What writers left when they were killed. It may hold secrets, and nothing else removes it."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(directory):
+            if name.startswith(PARTIAL_PREFIX):
+                writer = name.removeprefix(PARTIAL_PREFIX).partition("-")[0]
+                if writer == str(os.getpid()) or not os.path.exists(f"/proc/{writer}"):
+                    os.unlink(directory / name)
 
 
 def _sync_directory(path: Path) -> None:

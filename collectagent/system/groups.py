@@ -12,6 +12,7 @@ from pathlib import Path
 from collectagent.system import host
 
 TERM_TO_KILL = 5.0
+RUN_VARIABLE = "COLLECTAGENT_RUN"  # In the environment of every hook and deployment.
 
 
 def end_group(leader: int, pause: Callable[[], object]) -> None:
@@ -37,19 +38,36 @@ def signature(pid: int) -> str:
 
 
 def leader_in(pid_file: Path) -> int | None:
-    """The process whose signature the file holds, if it is still running."""
+    """The process whose signature the file holds, while it or any of its session is running."""
     try:
         recorded = pid_file.read_text()
         pid = int(recorded.split()[0])
     except (OSError, ValueError, IndexError):
         return None
-    return pid if signature(pid) == recorded else None
+    if living := signature(pid):
+        return pid if living == recorded else None
+    # With its agent gone, a script dies at its next `echo`, and its children work on.
+    this_boot = recorded.split()[2:] == host.boot_id().split()
+    return pid if this_boot and any(map(_is_in_a_run, _session(pid))) else None
 
 
 def _groups_in_session(leader: int) -> set[int]:
     """`timeout` and `set -m` start groups of their own. A true daemon has left the session."""
-    statuses = (_status(int(name)) for name in os.listdir("/proc") if name.isdigit())
-    return {int(fields[2]) for fields in statuses if fields and int(fields[3]) == leader}
+    return set(_session(leader).values())
+
+
+def _session(leader: int) -> dict[int, int]:
+    """Each member's group, by its pid."""
+    statuses = ((int(name), _status(int(name))) for name in os.listdir("/proc") if name.isdigit())
+    return {pid: int(fields[2]) for pid, fields in statuses if fields and int(fields[3]) == leader}
+
+
+def _is_in_a_run(pid: int) -> bool:
+    """The pid of a leader that has ended may since have led somebody else's session."""
+    try:
+        return f"{RUN_VARIABLE}=".encode() in Path(f"/proc/{pid}/environ").read_bytes()
+    except OSError:
+        return False
 
 
 def _status(pid: int) -> list[bytes]:

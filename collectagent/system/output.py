@@ -7,6 +7,7 @@ from collectagent.system.log import log, secrets
 LONGEST_LINE = 8 * 1024
 MOST_LINES = 20_000
 MOST_BYTES = 8 * 1024 * 1024
+_HALF_A_CHARACTER = "\ufffd"  # Left at a cut, it would hide the rest of a secret from the mask.
 
 
 class Output:
@@ -29,7 +30,8 @@ class Output:
 
     @property
     def masked(self) -> str:
-        return secrets.redactor.mask(self.text, cut_before=self.cut)
+        text = self.text.lstrip(_HALF_A_CHARACTER) if self.cut else self.text
+        return secrets.redactor.mask(text, cut_before=self.cut)
 
     def write(self, data: bytes) -> None:
         self._tail += data
@@ -52,7 +54,7 @@ class Output:
             return
         text = line[:LONGEST_LINE].rstrip(b"\r").decode(errors="replace")
         if len(line) > LONGEST_LINE:
-            text = secrets.redactor.mask(text, cut_after=True) + " [cut]"
+            text = secrets.redactor.mask(text.rstrip(_HALF_A_CHARACTER), cut_after=True) + " [cut]"
         log.info("%s: %s", self._label, text)
         self._lines_logged += 1
         self._bytes_logged += len(text)

@@ -117,6 +117,7 @@ def _start(
         if command.pid_file:
             record = os.open(command.pid_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
             stack.callback(os.close, record)
+            _reserve(record, command.pid_file)
             # The child writes it, so that no moment exists in which it runs unrecorded.
             options["preexec_fn"] = lambda: os.write(record, groups.signature(os.getpid()).encode())
         try:
@@ -125,6 +126,14 @@ def _start(
             if error.errno != errno.ENOEXEC or not command.shell or _misread(command.argv[0]):
                 raise
         return subprocess.Popen([command.shell, *command.argv], **options)
+
+
+def _reserve(record: int, path: Path) -> None:
+    """Meets a full disk in the agent, since the child could not say what had gone wrong."""
+    try:
+        os.pwrite(record, b" ", 0)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def saved_wrongly(start: bytes) -> str:
