@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from collectagent.errors import StateError
 from collectagent.metadata.document import canonical, digest, digest_bytes
 from collectagent.system import files
 from collectagent.system.log import log
+from collectagent.system.trust import require_trusted_entry
+
+Content = TypeVar("Content")
 
 FORMAT = 1
 _MOST_SET_ASIDE = 20
@@ -27,11 +30,14 @@ class Disk:
         """If it is not writable, every write is skipped: that is what makes a dry run dry."""
         self.directory = directory
         self.writable = writable
+        self.locked = False  # Without the lock, a file may have been mended since it was read.
         self.warned = False
         self.changed = False
 
     def read(self, name: str) -> bytes | None:
         with self.reporting("read"):
+            if self.writable:
+                require_trusted_entry(self.directory / name)
             try:
                 return (self.directory / name).read_bytes()
             except (FileNotFoundError, NotADirectoryError):
@@ -52,6 +58,7 @@ class Disk:
         if self.writable:
             path = self.directory / name
             with self.reporting("write"):
+                files.make_directory(self.directory)  # A hook may have removed it.
                 files.make_directory(path.parent)
                 files.write_atomically(path, data)
             self.changed = True
@@ -70,7 +77,7 @@ class Disk:
             text,
         )
 
-    def unseal(self, name: str, data: bytes) -> Any:
+    def unseal(self, name: str, data: bytes, build: Callable[[Any], Content]) -> Content:
         try:
             sealed = json.loads(data)
             if sealed["format"] > FORMAT:
@@ -79,7 +86,7 @@ class Disk:
                     f"{sealed['format']}, not {FORMAT}): upgrade, or use another state_dir"
                 )
             if sealed["sha256"] == digest(sealed["content"]):
-                return sealed["content"]
+                return build(sealed["content"])
         except (ValueError, LookupError, TypeError, RecursionError):
             pass
         raise Damaged
@@ -91,7 +98,7 @@ class Disk:
             fate = f"is damaged and goes to {aside}" if path.exists() else "is missing"
             log.warning("%s %s: hooks whose record is lost will run again", path, fate)
         self.warned = True
-        if self.writable and path.exists():
+        if self.locked and path.exists():
             with self.reporting("set aside"):
                 files.make_directory(aside)
                 path.replace(aside / name.replace("/", "-"))

@@ -49,8 +49,10 @@ class Folder(Generic[Record]):
 
     def _read(self, name: str) -> Record | None:
         data = self._disk.read(name)
+        if data is None:
+            return None
         try:
-            return None if data is None else self._kind(**self._disk.unseal(name, data))
+            return self._disk.unseal(name, data, lambda fields: self._kind(**fields))
         except Damaged:
             if self._if_damaged is None:
                 self._disk.set_aside(name)

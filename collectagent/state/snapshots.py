@@ -47,6 +47,7 @@ class Snapshots:
 
     def keep_only(self, names: Collection[str]) -> None:
         self._cache = {name: held for name, held in self._cache.items() if name in names}
+        self._lost.intersection_update(names)
         for name in self._disk.names("snapshots"):
             if name not in names and len(name) == 64:
                 self._disk.remove(_file(name))

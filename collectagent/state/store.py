@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from collectagent.errors import ConfigError
+from collectagent.errors import AgentError, ConfigError
 from collectagent.metadata.document import Document, digest
 from collectagent.state.disk import Damaged, Disk
 from collectagent.state.folder import Folder
@@ -17,11 +17,13 @@ from collectagent.state.history import History
 from collectagent.state.records import Marker, Signal, State
 from collectagent.state.snapshots import Snapshots
 from collectagent.system import files
-from collectagent.system.trust import require_trusted
+from collectagent.system.trust import require_trusted, require_trusted_entry
 
 _STATE = "state.json"
+_SPARE = "access.json"
 _POLLED = "polled"
-_FOLDERS = ("snapshots", "outbox", "deployments", "history")
+_FOLDERS = ("snapshots", "outbox", "deployments", "history", "run", "scripts", "damaged")
+_OURS = (_STATE, _SPARE, _POLLED, *_FOLDERS, "hook.pid", "deployment.pid", "log", "log.1")
 _MOST_UNLISTED_MARKERS = 1000
 
 
@@ -44,10 +46,11 @@ class Store:
                 if self.directory.exists():
                     raise ConfigError(f"state_dir {self.directory} is not a directory")
                 files.make_directory(self.directory)
+            names = [name for name in os.listdir(self.directory) if not _is_partial(name)]
+            for name in set(names).intersection(_OURS):
+                require_trusted_entry(self.directory / name)
             # A directory that holds other things is not ours to close.
-            if self.directory.stat().st_mode & 0o077 and (
-                (self.directory / _STATE).exists() or not any(self.directory.iterdir())
-            ):
+            if self.directory.stat().st_mode & 0o077 and set(names).issubset(_OURS):
                 self.directory.chmod(0o700)
 
     @contextlib.contextmanager
@@ -61,8 +64,13 @@ class Store:
         with self.disk.reporting("lock"):
             descriptor = os.open(self.directory, os.O_RDONLY)
         try:
-            yield _try_to_lock(descriptor)
+            self.disk.locked = _try_to_lock(descriptor)
+            yield self.disk.locked
         finally:
+            if self.disk.locked and self.disk.changed:  # The cycle ended early, without `tidy`.
+                with contextlib.suppress(AgentError):
+                    self._drop_unused_snapshots(self.load())
+            self.disk.locked = False
             os.close(descriptor)
 
     def is_locked(self) -> bool:
@@ -87,19 +95,26 @@ class Store:
         self._on_disk = self.disk.read(_STATE)
         try:
             if self._on_disk is not None:
-                return State.from_json(self.disk.unseal(_STATE, self._on_disk))
+                return self.disk.unseal(_STATE, self._on_disk, State.from_json)
         except Damaged:
             self._on_disk = None
             self.disk.set_aside(_STATE)
         else:
             if self.disk.names("snapshots"):
                 self.disk.set_aside(_STATE)
-        return State()
+        try:
+            return self.disk.unseal(_SPARE, self.disk.read(_SPARE) or b"", lambda f: State(**f))
+        except Damaged:
+            return State()
 
     def save(self, state: State) -> None:
         """Writes nothing if nothing has changed."""
         data = self.disk.seal(state.to_json())
         if data != self._on_disk:
+            # All else can be polled or run again. A rotated key cannot: the boot data's is dead.
+            spare = self.disk.seal({"instance": state.instance, "block": state.block})
+            if spare != self.disk.read(_SPARE):
+                self.disk.write(_SPARE, spare)
             self.disk.write(_STATE, data)
             self._on_disk = data
 
@@ -126,22 +141,19 @@ class Store:
         """Remove what nothing refers to any more."""
         if not self.disk.changed:
             return
-        needed = {state.snapshot, *(reading.snapshot for reading in state.sources.values())}
-        for cursor in state.cursors.values():
-            needed |= {cursor.applied, *cursor.attempted}
-        self.snapshots.keep_only(needed)
+        self._drop_unused_snapshots(state)
         # A slow replica may list a deployment again after it has gone, so its marker stays long.
         unlisted = set(self.markers.keys()) - set(map(marker_key, state.deployments))
         if len(unlisted) > _MOST_UNLISTED_MARKERS:
             by_age = sorted(unlisted, key=lambda key: (self.markers.get(key) or Marker()).at)
             for key in by_age[:-_MOST_UNLISTED_MARKERS]:
                 self.markers.remove(key)
-        for folder in (".", *_FOLDERS):
-            # `signal` writes to the outbox without the lock, so a young file may be in use.
-            for partial in (self.directory / folder).glob(files.PARTIAL_PREFIX + "*"):
-                with contextlib.suppress(OSError):
-                    if folder != "outbox" or self.polled_at() - partial.stat().st_mtime > 60:
-                        partial.unlink()
+
+    def _drop_unused_snapshots(self, state: State) -> None:
+        needed = {state.snapshot, *(reading.snapshot for reading in state.sources.values())}
+        for cursor in state.cursors.values():
+            needed |= {cursor.applied, *cursor.attempted}
+        self.snapshots.keep_only(needed)
         self.disk.changed = False
 
 
@@ -160,6 +172,10 @@ def signal_key(signal: Signal) -> str:
 
 def deployment_signal_key(deployment: str) -> str:
     return f"deployment-{marker_key(deployment)}"
+
+
+def _is_partial(name: str) -> bool:
+    return name.startswith(files.PARTIAL_PREFIX)
 
 
 def _try_to_lock(descriptor: int) -> bool:
