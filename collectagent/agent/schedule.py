@@ -9,17 +9,26 @@ from collectagent.config.settings import Settings
 
 _LOCK_RETRY = 0.2
 _POLLS_AFTER_DEPLOYMENT = 7  # At the fastest pace, while Heat readies the next one.
-_MOST_ACTIVE_IN_A_ROW = 5
+_MOST_ACTIVE_IN_A_ROW = 5  # Beyond that, it is a value that changes by itself.
+
+# Each pause is multiplied by a random number from one of these ranges.
+_STEADY = (0.9, 1.1)
+_SCATTER = (0.5, 1.5)  # While slowing down: gives each server its own place in the interval.
+_OUTAGE = (1.0, 1.3)  # Spares the API, yet has a fleet back well within two intervals.
+_LATE = (1.0, 1.5)  # A hook that fails on a whole fleet must not keep that fleet in step.
 
 
 class Schedule:
+    """The pause starts from `min_polling_interval`, and doubles up to `polling_interval`."""
+
     def __init__(self, chance: random.Random | None = None) -> None:
         self._chance = chance or random.Random()
+        self._has_answered = False
         self.hurry()
 
     def hurry(self) -> None:
         self._pause = 0.0  # The last one, before jitter. 0 starts again from the shortest.
-        self._holding = 0
+        self._fast_polls_left = 0
         self._active_in_a_row = 0
         self._in_outage = False
 
@@ -29,24 +38,35 @@ class Schedule:
     def after(self, outcome: Outcome, settings: Settings) -> float:
         if outcome.locked:
             return min(_LOCK_RETRY, settings.polling_interval)
+        self._active_in_a_row = self._active_in_a_row + 1 if outcome.active else 0
+        self._has_answered |= not outcome.failed_poll
+        if self._expects_more(outcome):
+            self._pause = 0
+            self._fast_polls_left = _POLLS_AFTER_DEPLOYMENT if outcome.deployed else 0
+        jitter = self._advance(outcome, settings)
+        pause = self._pause * self._chance.uniform(*jitter)
+        if outcome.wake_in <= max(pause, self._pause):  # No poll is spent just before a retry.
+            return outcome.wake_in * self._chance.uniform(*_LATE)
+        return pause
+
+    def _expects_more(self, outcome: Outcome) -> bool:
+        if self._in_outage:  # After one, a whole fleet finds its change at once.
+            return False
+        return outcome.deployed or 0 < self._active_in_a_row <= _MOST_ACTIVE_IN_A_ROW
+
+    def _advance(self, outcome: Outcome, settings: Settings) -> tuple[float, float]:
+        """Set the next pause, and return its jitter."""
         longest = settings.polling_interval
         shortest = min(settings.min_polling_interval, longest)
-        self._active_in_a_row = self._active_in_a_row + 1 if outcome.active else 0
-        restless = self._active_in_a_row > _MOST_ACTIVE_IN_A_ROW and not outcome.deployed
-        # After an outage a whole fleet finds its change at once, and must not all speed up.
-        if (outcome.active or outcome.deployed) and not (restless or self._in_outage):
-            self._pause, self._holding = 0, _POLLS_AFTER_DEPLOYMENT * outcome.deployed
-        was_relaxed = self._pause >= longest
-        self._in_outage = outcome.failed_poll and was_relaxed
-        if self._holding and not outcome.failed_poll:
-            self._holding -= 1
-            self._pause = shortest
-        else:
-            self._pause = min(max(2 * self._pause, shortest), longest)
-        if self._in_outage:
-            spread = (1.0, 1.5)
-        elif self._pause >= longest and not was_relaxed:
-            spread = (0.5, 1.5)  # Gives each server of a fleet its own place in the interval.
-        else:
-            spread = (0.9, 1.1) if was_relaxed or self._holding else (0.75, 1.25)
-        return min(self._pause * self._chance.uniform(*spread), outcome.wake_in)
+        if self._pause >= longest:
+            self._pause, self._in_outage = longest, outcome.failed_poll
+            return _OUTAGE if self._in_outage else _STEADY
+        self._in_outage = False
+        if self._fast_polls_left and not outcome.failed_poll:
+            self._pause, self._fast_polls_left = shortest, self._fast_polls_left - 1
+            return _STEADY
+        self._pause, self._fast_polls_left = min(max(2 * self._pause, shortest), longest), 0
+        # A lost API may be owed a signal with each poll. One that is yet to answer is owed none.
+        if outcome.failed_poll and self._has_answered and self._pause > longest / 4:
+            self._pause = longest
+        return _SCATTER
