@@ -10,6 +10,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 TOOLS = ("os-collect-config", "os-refresh-config", "os-apply-config")
@@ -137,3 +138,26 @@ class Guest:
         script = " && ".join([*map(shlex.join, steps), "umask 022", "cd /var/work", 'exec "$@"'])
         as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
         return ["unshare", *as_root, "--mount", "sh", "-c", script, "guest", *argv]
+
+
+def on_both(scenario):
+    """What `scenario(guest)` returns with the real tools, and then with ours, on fresh guests."""
+    results = []
+    for tools in ("real", "ours"):
+        with tempfile.TemporaryDirectory() as root:
+            results.append(scenario(Guest(Path(root), tools)))
+    return results
+
+
+def seeded(examples):
+    """The same examples on every run. Shrinking would take minutes."""
+    from hypothesis import HealthCheck, Phase, settings
+
+    return settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )

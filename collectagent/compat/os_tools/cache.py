@@ -43,7 +43,8 @@ class Cache:
                 _put(self.path(key, FIRST), _text(value))
         self._prune([entry.key for entry in entries])
         names = [str(self.path(entry.key)) for entry in entries]
-        _put(self.path(LIST_KEY), json.dumps(names).encode())
+        if names or self.keys():
+            _put(self.path(LIST_KEY), json.dumps(names).encode())
 
     def commit(self, entries: Sequence[Entry]) -> None:
         for key, value in entries:

@@ -106,7 +106,7 @@ def test_a_held_lock_is_status_11_and_runs_nothing(tool, script, disk):
 
 
 def test_a_timeout_ends_a_script_and_its_orphan_and_bounds_the_error_handlers(tool, script, disk):
-    script("configure.d/1", "(sleep 60 & echo $! > orphan); sleep 60")
+    script("configure.d/1", "(timeout 60 sleep 60 & echo $! > orphan); sleep 60")
     script("error.d/1", "echo handled; sleep 60")
     outcome = tool("--timeout", 1)
     assert outcome[:2] == (1, "handled\n")
