@@ -21,6 +21,8 @@ from collectagent.system.trust import require_trusted, require_trusted_entry
 
 _STATE = "state.json"
 _SPARE = "access.json"
+# The rest of the state can be polled or run again, but not a rotated key or a `--handle`.
+_IRREPLACEABLE = ("instance", "disk", "block", "owed")
 _POLLED = "polled"
 _FOLDERS = ("snapshots", "outbox", "deployments", "history", "run", "scripts", "damaged")
 _OURS = (_STATE, _SPARE, _POLLED, *_FOLDERS, "hook.pid", "deployment.pid", "log", "log.1")
@@ -111,8 +113,7 @@ class Store:
         """Writes nothing if nothing has changed."""
         data = self.disk.seal(state.to_json())
         if data != self._on_disk:
-            # All else can be polled or run again. A rotated key cannot: the boot data's is dead.
-            spare = self.disk.seal({"instance": state.instance, "block": state.block})
+            spare = self.disk.seal({name: getattr(state, name) for name in _IRREPLACEABLE})
             if spare != self.disk.read(_SPARE):
                 self.disk.write(_SPARE, spare)
             self.disk.write(_STATE, data)
