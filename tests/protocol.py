@@ -401,6 +401,12 @@ class Servers:
         expires_at = json.loads(login(server.block).body)["token"]["expires_at"]
         assert time.strptime(expires_at, "%Y-%m-%dT%H:%M:%S.%fZ") > time.gmtime()
 
+    def test_token_names_its_user_project_and_role(self, server):
+        token = json.loads(login(server.block).body)["token"]
+        for holder in (token["user"], token["project"]):
+            assert holder["name"] and holder["domain"]["name"] == "heat"
+        assert [role["name"] for role in token["roles"]] == ["heat_stack_user"]
+
     @pytest.mark.parametrize("field", ["user_id", "password", "project_id"])
     def test_wrong_login_gets_401(self, server, field):
         answer = login(server.block, **{field: "wrong"})

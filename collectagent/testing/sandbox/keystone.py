@@ -14,6 +14,7 @@ from collectagent.testing.sandbox.routing import Route
 
 REGION = "RegionOne"
 TOKEN_LIFETIME = 3600
+_DOMAIN = {"id": "heat", "name": "heat"}
 
 
 class Keystone:
@@ -88,8 +89,9 @@ class Keystone:
             self.logins += 1
         token = {
             "methods": ["password"],
-            "user": {"id": user["id"]},
-            "project": {"id": project},
+            "user": {"id": user["id"], "name": user["id"], "domain": _DOMAIN},
+            "project": {"id": project, "name": project, "domain": _DOMAIN},
+            "roles": [{"id": "stack-user", "name": "heat_stack_user"}],
             "issued_at": _timestamp(time.time()),
             "expires_at": _timestamp(time.time() + TOKEN_LIFETIME),
             "catalog": [
