@@ -49,17 +49,21 @@ class Cloud:
         self._session.headers["Accept"] = "application/json"
         self._log_in()
 
-    def create(self, template, /, **parameters):
-        """Start a stack from a path or the name of one of devcloud's templates; do not wait."""
+    def create(self, template, extra=None, /, **parameters):
+        """Start a stack from a path or the name of one of devcloud's templates; do not wait.
+
+        `extra` holds more of the request, such as `environment` and `files`.
+        """
         template = DEVCLOUD / "templates" / template
         name = f"test-{template.stem}-{uuid.uuid4().hex[:8]}"
         body = {"stack_name": name, "template": template.read_text(), "parameters": parameters}
+        body |= extra or {}
         stack = Stack(self, name, self.call("POST", "", body)["stack"]["id"], template)
         self._stacks.append(stack)
         return stack
 
-    def call(self, method, path, body=None):
-        url = f"{self.env['HEAT_URL']}/stacks{path}"
+    def call(self, method, path, body=None, collection="stacks"):
+        url = f"{self.env['HEAT_URL']}/{collection}{path}"
         reply = self._session.request(method, url, json=body, timeout=PATIENCE)
         if not reply.ok:
             raise requests.HTTPError(f"{method} {url}: {reply.status_code} {reply.text}")
@@ -125,6 +129,12 @@ class Stack:
         """What `show` gives once the current action has completed or failed."""
         eventually(lambda: not self.status.endswith("_IN_PROGRESS"), f"{self.name} to end", timeout)
         return self.show()
+
+    def outputs(self, status):
+        """Once the current action has ended, which must be with this status."""
+        shown = self.wait()
+        assert shown["status"] == status, shown
+        return shown["outputs"]
 
     def resource(self, name):
         return self._cloud.call("GET", f"{self._path}/resources/{name}")["resource"]

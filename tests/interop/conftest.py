@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.interop.cloud import Cloud, devcloud
+from tests.interop.guest import Guest
 
 
 @pytest.fixture(scope="session")
@@ -42,6 +43,22 @@ def module_cloud(devcloud_running):
     """The same, for stacks that the tests of a module share."""
     with contextlib.closing(Cloud()) as cloud:
         yield cloud
+
+
+@pytest.fixture
+def new_guest(cloud, tmp_path):
+    """Makes servers from their boot data. They are called host-1, host-2 and so on."""
+    guests = []
+
+    def make(boot_data=None):
+        name = f"host-{len(guests) + 1}"
+        guests.append(Guest(tmp_path / name, name, boot_data, cloud.cfn_url))
+        return guests[-1]
+
+    yield make
+    for guest in guests:
+        guest.close()
+        print(f"--- {guest.root.name}\n{guest.logs()}")  # Shown if the test has failed.
 
 
 @contextlib.contextmanager
