@@ -55,3 +55,10 @@ def test_a_bad_line_is_named_and_nothing_restarts(kit, line):
     kit.write(TABLE, f"nova /etc/nova/*\n{line}\n")
     assert f"{TABLE}, line 2: " in kit.run(FIRST).error
     assert kit.calls == []
+
+
+def test_a_table_without_units_is_remarked_on_and_a_missing_one_fails(kit):
+    kit.write(TABLE, "# nothing yet\n")
+    assert "names no unit" in kit.run(FIRST).log
+    kit.path(TABLE).unlink()
+    assert f"{TABLE} is missing" in kit.run(FIRST, force=True).error

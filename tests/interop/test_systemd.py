@@ -184,3 +184,12 @@ def test_the_shipped_hooks_restart_a_unit_with_exactly_its_environment(systemd, 
         assert systemd.show("ActiveState", "app") == state
     entries = server.path("/seen").read_bytes().decode().split("\0")
     assert {f"{name}={value}" for name, value in HOSTILE.items()} <= set(entries)
+
+
+def test_the_hosts_hook_writes_a_file_that_is_a_mount_as_in_a_container(systemd, server, sandbox):
+    server.run("install-service", "--hook", "etc-hosts")
+    mounted = server.write("/mounted-hosts", "127.0.0.1 localhost\n")
+    systemd.inside("mount", "--bind", mounted, server.write("/etc/hosts", ""))
+    sandbox.metadata = {"hosts": {"db": "10.0.0.5"}}
+    systemd.systemctl("start", "collectagent-once")
+    assert mounted.read_text().splitlines()[::2] == ["127.0.0.1 localhost", "10.0.0.5 db"]
