@@ -30,6 +30,11 @@ class Cache:
         paths = [Path(str(name)) for name in names] if isinstance(names, list) else []
         return [path.stem for path in paths if path.suffix == LATEST]
 
+    def applied_keys(self) -> list[str]:
+        return sorted(
+            path.name.removesuffix(APPLIED) for path in self.directory.glob(f"*{APPLIED}")
+        )
+
     def entries(self, keys: Sequence[str], ending: str) -> list[Entry]:
         """Without those that are missing or damaged."""
         found = (Entry(key, self._read(self.path(key, ending), _MISSING)) for key in keys)
@@ -41,7 +46,8 @@ class Cache:
             _put(self.path(key), _text(value))
             if not self.path(key, FIRST).exists():
                 _put(self.path(key, FIRST), _text(value))
-        self._prune([entry.key for entry in entries])
+        # The `.last` files change only on success, so that a failed run never looks like one.
+        self._prune([entry.key for entry in entries], (LATEST, FIRST))
         names = [str(self.path(entry.key)) for entry in entries]
         if names or self.keys():
             _put(self.path(LIST_KEY), json.dumps(names).encode())
@@ -49,6 +55,9 @@ class Cache:
     def commit(self, entries: Sequence[Entry]) -> None:
         for key, value in entries:
             _put(self.path(key, APPLIED), _text(value))
+        for key in self.applied_keys():
+            if not self.path(key).exists():
+                files.remove_durably(self.path(key, APPLIED))
 
     def forget(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -57,7 +66,7 @@ class Cache:
     def copy_to(self, backup: Cache) -> None:
         """Whatever else either directory holds is left alone."""
         backup._prepare()
-        backup._prune(keys := self.keys())
+        backup._prune(keys := self.keys(), (LATEST, FIRST, APPLIED))
         names = [key + ending for key in keys for ending in (LATEST, FIRST, APPLIED)]
         for name in (*names, LIST_KEY + LATEST):
             with contextlib.suppress(FileNotFoundError):
@@ -67,9 +76,9 @@ class Cache:
         require_trusted(self.directory)
         files.make_directory(self.directory, 0o755)
 
-    def _prune(self, wanted: Sequence[str]) -> None:
+    def _prune(self, wanted: Sequence[str], endings: Sequence[str]) -> None:
         for key in set(self.keys()) - set(wanted):
-            for ending in (LATEST, FIRST, APPLIED):
+            for ending in endings:
                 files.remove_durably(self.path(key, ending))
 
     def _read(self, path: Path, otherwise: Any) -> Any:

@@ -87,5 +87,5 @@ class ChangeCommand(Hook):
             self.fingerprint = "bootstrapped" if moved_on else self._applied_digest()
 
     def _applied_digest(self) -> str:
-        applied = self._cache.entries(self._cache.keys(), APPLIED)
-        return digest([str(self._cache.directory), applied])
+        applied = self._cache.entries(self._cache.applied_keys(), APPLIED)
+        return digest([str(self._cache.directory), bool(self._cache.keys()), applied])

@@ -70,3 +70,12 @@ def test_the_last_message_that_the_original_popped_stands_until_the_next(old, sa
     sandbox.publish()
     old.once()
     assert (old.calls, old.cached("zaqar.json")) == ([["zaqar.json"]], {"a": 1})
+
+
+def test_a_removal_that_failed_is_not_taken_for_the_originals_work(old):
+    local = old.write(f"{CACHE}/local-data/a", "{}")
+    old.once()
+    local.unlink()
+    old.once("-c", "false", expect=1)
+    old.once()
+    assert old.calls == [["cfn.json", "a.json"], ["cfn.json"]]
