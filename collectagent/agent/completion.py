@@ -62,7 +62,7 @@ class Completion:
             if signal.handle_key not in state.handles:
                 if not (signal.author and signal.status == "pending"):
                     self._outbox.remove(key)
-            elif something_is_due and signal.success and _is_ours_and_unsent(signal):
+            elif something_is_due and signal.success and _is_outdated(signal, state):
                 log.info("SUCCESS for %s is withdrawn until the hooks catch up", signal.label)
                 self._outbox.remove(key)
 
@@ -148,8 +148,11 @@ def read_handles(given: dict[str, Any]) -> tuple[dict[str, tuple[Any, Handle]], 
     return found, problem
 
 
-def _is_ours_and_unsent(signal: Signal) -> bool:
-    return signal.status == "pending" and not signal.author
+def _is_outdated(signal: Signal, state: State) -> bool:
+    """A hook's own unsent signal is outdated only when that very hook is due."""
+    author = state.steps.get(signal.author)
+    is_due = not signal.author or (author is not None and author.status != "applied")
+    return signal.status == "pending" and is_due
 
 
 def _from_note(note: Document, author: str) -> Signal | None:
