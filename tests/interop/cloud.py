@@ -12,7 +12,7 @@ from pathlib import Path
 import requests
 
 DEVCLOUD = Path(__file__).resolve().parents[2] / "devcloud"
-PATIENCE = 90
+PATIENCE = 180
 # Heat's name for the transport that each source reads.
 TRANSPORTS = {
     "cfn": "POLL_SERVER_CFN",

@@ -52,7 +52,7 @@ def script_runs(guest):
 @pytest.mark.parametrize(("code", "status"), [(0, "CREATE_COMPLETE"), (7, "CREATE_FAILED")])
 def test_built_in_script_reports_what_the_real_script_hook_does(deploy, code, status):
     script = f"""#!/bin/sh
-        printf '%s|%s|%s|%s\\n' "$text" "$number" "$flag" "$deploy_action" > "$heat_outputs_path.result"
+        printf '%s\\n' "$text|$number|$flag|$deploy_action" > "$heat_outputs_path.result"
         echo "é out"; echo err >&2; exit {code}
     """
     inputs = {"text": "a 'b' \"c\" $(d) ☃", "number": 5, "flag": True}

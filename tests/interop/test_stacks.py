@@ -11,6 +11,7 @@ REPORT = 'printf "user %s" "$(collectagent get rabbit.username)" > "$COLLECTAGEN
 # The template, its parameters, and the attribute that a boot script would be given.
 NATIVE_HANDLES = {
     "token": ("native-wait.yaml", {}, "curl_cli"),
+    "token-map": ("native-wait.yaml", {}, None),
     "cfn": ("native-wait.yaml", {"signal_transport": "CFN_SIGNAL"}, "signal"),
     "heat": ("native-wait.yaml", {"signal_transport": "HEAT_SIGNAL"}, "signal"),
     "zaqar": ("native-wait.yaml", {"signal_transport": "ZAQAR_SIGNAL"}, "signal"),
@@ -22,7 +23,9 @@ NATIVE_HANDLES = {
 def native_stack(cloud, kind, **more):
     template, parameters, attribute = NATIVE_HANDLES[kind]
     stack = cloud.create(template, **parameters, **more)
-    return stack, stack.boot_metadata("config")["handle"][attribute]
+    offer = stack.boot_metadata("config")["handle"]
+    pair = json.dumps({key: offer[key] for key in ("endpoint", "token")})
+    return stack, offer[attribute] if attribute else pair
 
 
 def test_boot_block_alone_completes_the_stack_with_the_hooks_output(cloud, new_guest):

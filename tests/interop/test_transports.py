@@ -124,6 +124,15 @@ def test_old_transport_stays_in_use_when_heat_announces_a_login_that_it_never_ma
     assert sources_in_use(guest) == ["cfn"]
 
 
+def test_old_transport_stays_in_use_when_the_switch_fails_in_heat(serve):
+    stack, guest = serve("cfn")
+    stack.outputs("CREATE_COMPLETE")
+    stack.update(config_transport=TRANSPORTS["zaqar"])
+    stack.outputs("UPDATE_FAILED")
+    eventually(lambda: "Keystone refuses" in guest.logs(), "the refusal")
+    assert sources_in_use(guest) == ["cfn"]
+
+
 @pytest.mark.parametrize("old", ["request", "zaqar"])
 def test_switch_that_heat_does_not_announce_takes_the_new_block_and_a_sighup(serve, old):
     stack, guest = serve(old)
