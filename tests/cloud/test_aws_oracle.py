@@ -3,16 +3,10 @@
 import calendar
 import json
 import os
+import sys
 from urllib.parse import quote, urlencode
 
-import botocore.session
 import pytest
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.config import Config
-from botocore.credentials import Credentials
-from botocore.exceptions import ClientError
-from botocore.utils import InstanceMetadataFetcher
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,6 +15,17 @@ from collectagent.cloud.aws_signers import Keys
 from collectagent.errors import ConfigError
 from tests import ec2
 from tests.ec2 import METADATA
+
+if sys.version_info >= (3, 10):
+    import botocore.session
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.config import Config
+    from botocore.credentials import Credentials
+    from botocore.exceptions import ClientError
+    from botocore.utils import InstanceMetadataFetcher
+else:
+    pytestmark = pytest.mark.skip(reason="botocore and the agent need different urllib3s here")
 
 server = ec2.server
 AWKWARD = st.text("aZ0 ~*+/:%&=;?#'\"é😀\t", max_size=12)
