@@ -98,9 +98,9 @@ class Machine(RuleBasedStateMachine):
         self.versions = self.versions[:-1] or [{}]
         self.cycle()
 
-    @rule(hook=st.sampled_from(HOOKS), status=EXITS, value=VALUES.filter(bool))
-    def change_with_an_outcome(self, hook, status, value):
-        self.exits[hook] = status
+    @rule(hook=st.sampled_from(HOOKS), status=EXITS, value=VALUES, deaf=st.booleans())
+    def change_with_an_outcome(self, hook, status, value, deaf):
+        self.exits[hook], self.deaf = status, deaf
         self.server.write(f"/exit-{hook}", f"{status}\n")
         self.change(hook, value, missed=False)
 
@@ -121,6 +121,11 @@ class Machine(RuleBasedStateMachine):
         self.handle = self.sandbox.new_handle()
         if not missed:
             self.cycle()
+
+    @rule()
+    def update_whose_success_goes_unheard(self):
+        self.handle, self.down, self.deaf = self.sandbox.new_handle(), False, True
+        self.mend_the_hooks()
 
     @rule(reboot=st.booleans())
     def restart(self, reboot):
