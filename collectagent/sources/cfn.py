@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 
 from collectagent.cloud import sigv2, xml
@@ -11,13 +12,14 @@ from collectagent.cloud.reply import Reply
 from collectagent.config.settings import Credential, Settings
 from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata import paths
-from collectagent.metadata.document import Document, digest, parse
+from collectagent.metadata.document import Document, digest, digest_bytes, parse
 from collectagent.metadata.merge import merge
 from collectagent.sources.keyring import Keyring
 from collectagent.sources.source import Answer, Memo, Source
 
 Details = Mapping[str, Mapping[str, str]]  # Each resource's StackResourceDetail, by its name.
 
+_SLICE = 256 * 1024
 _ACTION = "DescribeStackResource"
 _DEFAULT_POLICY = (
     "Heat's default policy refuses every such poll, until the cloud's operator overrides the "
@@ -43,6 +45,7 @@ class CfnSource(Source):
         url = settings.cfn.metadata_url
         self._url = url + "/" if url.endswith("/v1") else url  # Heat's catalog omits the slash.
         self.is_heat = self._url.endswith("/v1/")  # Its errors differ, whatever the signature.
+        self._last: dict[str, tuple[str, dict[str, str]]] = {}  # Replies' digests and fields.
         self._aws = None
         if settings.cfn.region:
             from collectagent.cloud.aws import CloudFormation
@@ -62,7 +65,7 @@ class CfnSource(Source):
         wanted = self._settings.path
         resources = dict.fromkeys(path[0] for path in wanted)
         details = {name: self.describe(name, key) for name in resources}
-        seen = digest([details[resource].get(field) for resource, field, *_ in wanted])
+        seen = [_mark(details[resource].get(field, "")) for resource, field, *_ in wanted]
         if seen == memo.get("seen"):
             return Answer(None, memo)
         return Answer(merge(_descend(details, path) for path in wanted), {"seen": seen})
@@ -78,8 +81,11 @@ class CfnSource(Source):
         else:
             url = sigv2.signed_url(self._url, parameters, key or self._key_from_file())
             reply = self._http.send(Call("GET", url, timeout=timeout))
-        reply.require_success(self._advice(reply, resource))
-        detail = xml.fields_of(reply, "StackResourceDetail")
+        reply.require_success(None if reply.ok else self._advice(reply, resource))
+        mark = digest_bytes(reply.body)
+        if resource not in self._last or self._last[resource][0] != mark:
+            self._last[resource] = mark, xml.fields_of(reply, "StackResourceDetail")
+        detail = self._last[resource][1]
         if detail.get("ResourceStatus") == "INIT_COMPLETE":
             raise NotBuilt(f"Heat has not built {resource} yet")
         return detail
@@ -113,6 +119,14 @@ def document_in(
         return parse(detail[field]) if detail.get(field, "").strip() else None
     except DocumentError as error:
         raise Unavailable(f"{resource}.{field} {error}") from None
+
+
+def _mark(text: str) -> str:
+    """In slices, because a copy of a large text may not fit in memory beside it."""
+    hashed = hashlib.sha256()
+    for start in range(0, len(text), _SLICE):
+        hashed.update(text[start : start + _SLICE].encode())
+    return hashed.hexdigest()
 
 
 def _descend(details: Details, path: paths.Keys) -> Document:
