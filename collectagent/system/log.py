@@ -27,6 +27,7 @@ class Secrets:
         self._documents: dict[str, Any] = {}
         self._listed: Sequence[Pattern] = ()
         self._redactor: Redactor | None = None
+        self._searched: list[tuple[Any, list[str]]] = []  # Documents, with their secrets.
 
     def learn(self, slot: str, document: Any) -> None:
         """A slot holds one document, so that a long life does not pile them up."""
@@ -36,19 +37,25 @@ class Secrets:
 
     def list_paths(self, listed: Sequence[Pattern]) -> None:
         if listed != self._listed:
-            self._listed, self._redactor = listed, None
+            self._listed, self._redactor, self._searched = listed, None, []
 
     @property
     def redactor(self) -> Redactor:
         if self._redactor is None:
-            found = (
-                secret
-                for held in self._documents.values()
-                for document in (held if isinstance(held, list) else [held])
-                for secret in secrets_in(document, self._listed)
-            )
+            earlier, self._searched = self._searched, []
+            for held in self._documents.values():
+                for document in held if isinstance(held, list) else [held]:
+                    self._searched.append((document, self._search(document, earlier)))
+            found = (secret for _, each in self._searched for secret in each)
             self._redactor = Redactor(found, self._listed)
         return self._redactor
+
+    def _search(self, document: Any, earlier: list[tuple[Any, list[str]]]) -> list[str]:
+        """One document stands in several slots in turn, and comparing is far quicker."""
+        for searched, found in (*self._searched, *earlier):
+            if searched == document:
+                return found
+        return list(secrets_in(document, self._listed))
 
 
 secrets = Secrets()
