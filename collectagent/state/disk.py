@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 from collectagent.errors import StateError
 from collectagent.metadata.document import canonical, digest, digest_bytes
 from collectagent.system import files
-from collectagent.system.log import log
 from collectagent.system.trust import require_trusted_entry
 
 Content = TypeVar("Content")
@@ -93,6 +92,8 @@ class Disk:
 
     def set_aside(self, name: str) -> None:
         """One fault often damages several files, so only the first in a cycle is a warning."""
+        from collectagent.system.log import log  # Slow to import, and `get` seldom needs it.
+
         path, aside = self.directory / name, self.directory / "damaged"
         if not self.warned:
             fate = f"is damaged and goes to {aside}" if path.exists() else "is missing"

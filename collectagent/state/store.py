@@ -11,6 +11,7 @@ from pathlib import Path
 
 from collectagent.errors import AgentError, ConfigError
 from collectagent.metadata.document import Document, digest
+from collectagent.state.current import STATE, current
 from collectagent.state.disk import Damaged, Disk
 from collectagent.state.folder import Folder
 from collectagent.state.history import History
@@ -19,13 +20,12 @@ from collectagent.state.snapshots import Snapshots
 from collectagent.system import files
 from collectagent.system.trust import require_trusted, require_trusted_entry
 
-_STATE = "state.json"
 _SPARE = "access.json"
 # The rest of the state can be polled or run again, but not a rotated key or a `--handle`.
 _IRREPLACEABLE = ("instance", "disk", "block", "owed")
 _POLLED = "polled"
 _FOLDERS = ("snapshots", "outbox", "deployments", "history", "run", "scripts", "damaged")
-_OURS = (_STATE, _SPARE, _POLLED, *_FOLDERS, "hook.pid", "deployment.pid", "log", "log.1")
+_OURS = (STATE, _SPARE, _POLLED, *_FOLDERS, "hook.pid", "deployment.pid", "log", "log.1")
 _MOST_UNLISTED_MARKERS = 1000
 
 
@@ -86,24 +86,19 @@ class Store:
         return False
 
     def current(self) -> Document | None:
-        """The merged metadata, for a reader without the lock, under whom it may be replaced."""
-        tried = ""
-        while (snapshot := self.load().snapshot) != tried:
-            if (document := self.snapshots.get(tried := snapshot)) is not None:
-                return document
-        return None
+        return current(self.directory)
 
     def load(self) -> State:
-        self._on_disk = self.disk.read(_STATE)
+        self._on_disk = self.disk.read(STATE)
         try:
             if self._on_disk is not None:
-                return self.disk.unseal(_STATE, self._on_disk, State.from_json)
+                return self.disk.unseal(STATE, self._on_disk, State.from_json)
         except Damaged:
             self._on_disk = None
-            self.disk.set_aside(_STATE)
+            self.disk.set_aside(STATE)
         else:
             if self.disk.names("snapshots"):
-                self.disk.set_aside(_STATE)
+                self.disk.set_aside(STATE)
         try:
             return self.disk.unseal(_SPARE, self.disk.read(_SPARE) or b"", lambda f: State(**f))
         except Damaged:
@@ -116,7 +111,7 @@ class Store:
             spare = self.disk.seal({name: getattr(state, name) for name in _IRREPLACEABLE})
             if spare != self.disk.read(_SPARE):
                 self.disk.write(_SPARE, spare)
-            self.disk.write(_STATE, data)
+            self.disk.write(STATE, data)
             self._on_disk = data
 
     def note_poll(self) -> None:

@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,9 +27,13 @@ _INSTANCE_ID_FILES = (
     "/sys/class/dmi/id/product_uuid",
     "/etc/machine-id",
 )
-# Each is written once in the life of a root disk. Neither is enough alone: images are built with
+# Each is written once in the life of a root disk. None is enough alone: images are built with
 # a machine-id in them, and not every server has cloud-init.
-_DISK_MARK_FILES = ("/etc/machine-id", "/var/lib/cloud/instance/sem/consume_data")
+_DISK_MARK_FILES = (
+    "/etc/machine-id",
+    "/var/lib/cloud/data/instance-id",
+    "/var/lib/cloud/instance/sem/consume_data",
+)
 
 
 class Moment(NamedTuple):
@@ -44,7 +49,7 @@ class Moment(NamedTuple):
 
 def system_path(path: str) -> Path:
     """A well-known path. COLLECTAGENT_ROOT moves them all, for containers and for tests."""
-    return Path(os.environ.get("COLLECTAGENT_ROOT") or "/", path.lstrip("/"))
+    return _under(os.environ.get("COLLECTAGENT_ROOT") or "/", path)
 
 
 def instance_id() -> str:
@@ -54,7 +59,14 @@ def instance_id() -> str:
 
 def disk_marks() -> dict[str, str]:
     marks = {name: _read(name) for name in _DISK_MARK_FILES}
-    return {name: mark for name, mark in marks.items() if mark and mark not in _PLACEHOLDERS}
+    return {
+        name: mark for name, mark in marks.items() if mark and mark.lower() not in _PLACEHOLDERS
+    }
+
+
+def is_another_disk(recorded: Mapping[str, str]) -> bool:
+    """Than the one that had those marks. A mark that only one of the two has says nothing."""
+    return any(recorded.get(name, mark) != mark for name, mark in disk_marks().items())
 
 
 def boot_id() -> str:
@@ -75,8 +87,14 @@ def own_command() -> Path | None:
     return None
 
 
+@functools.lru_cache  # Every poll asks for the same few, and pathlib is slow.
+def _under(root: str, path: str) -> Path:
+    return Path(root, path.lstrip("/"))
+
+
 def _read(name: str) -> str:
     try:
-        return system_path(name).read_bytes().decode(errors="replace").strip()
+        with open(system_path(name), "rb", buffering=0) as file:
+            return file.read().decode(errors="replace").strip()
     except OSError:
         return ""

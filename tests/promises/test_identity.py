@@ -40,6 +40,17 @@ def test_a_server_booted_from_a_snapshot_starts_afresh_and_sends_none_of_the_oth
     assert not any(b"had this" in content for content in contents(server.state).values())
 
 
+@pytest.mark.parametrize(("instance", "status"), [("server-2", 3), ("iid-datasource-none", 0)])
+def test_before_its_first_poll_a_snapshot_shows_none_of_the_others_data(
+    server, sandbox, instance, status
+):
+    sandbox.metadata = {"name": "the original"}
+    server.once()
+    server.write(INSTANCE_ID, instance)  # A placeholder says nothing about whose disk it is.
+    assert ("the original" in server.run("get", expect=status).stdout) == (status == 0)
+    server.run("status", expect=status)
+
+
 def test_a_snapshot_with_damaged_state_does_not_poll_with_the_others_key(server, sandbox):
     boot_key = next(iter(sandbox.keys))
     sandbox.keys = {**sandbox.keys, "the-originals": "secret"}
