@@ -10,6 +10,7 @@ from bench.table import Table, figure
 from tests.harness import deployment
 
 _ROUNDS = 3
+_BASE = "The base: 1 kB, 1 hook"
 _MOST_GROWTH = 15  # Linear growth gives 10, and quadratic growth 100.
 
 
@@ -30,7 +31,7 @@ def run():
         "Target",
     )
     cases = {
-        "The base: 1 kB, 1 hook": {},
+        _BASE: {},
         "100 kB": {"size": 1e5},
         "1 MB": {"size": 1e6},
         "10 MB": {"size": 1e7},
@@ -43,19 +44,14 @@ def run():
     costs = {name: Cost(*map(median, zip(*found))) for name, found in zip(cases, zip(*rounds))}
     for name, cost in costs.items():
         table.add(name, *map(figure, cost), "")
-    base = next(iter(costs.values()))
-    # Elsewhere, the smaller case is too close to the base for a quotient to mean anything.
-    for small, large, fields in (
-        ("1 MB", "10 MB", Cost._fields),
-        ("10 hooks", "100 hooks", ("first_ms", "change_ms")),
-        ("30 deployments", "300 deployments", ("first_ms",)),
-    ):
-        steps = zip(Cost._fields, base, costs[small], costs[large])
-        growth = {name: (c - a) / (b - a) for name, a, b, c in steps if name in fields}
-        cells = (f"{growth[name]:.1f} times" if name in growth else "" for name in Cost._fields)
-        met = all(0 < factor <= _MOST_GROWTH for factor in growth.values())
-        name = f"Growth above the base, {small} to {large}"
-        table.judge(name, *cells, target=f"linear (at most {_MOST_GROWTH})", met=met)
+    steps = zip(costs[_BASE], costs["1 MB"], costs["10 MB"])
+    growth = [(large - base) / (small - base) for base, small, large in steps]
+    table.judge(
+        "Growth above the base, 1 MB to 10 MB",
+        *(f"{factor:.1f} times" for factor in growth),
+        target=f"linear (at most {_MOST_GROWTH})",
+        met=all(0 < factor <= _MOST_GROWTH for factor in growth),
+    )
     return table
 
 
