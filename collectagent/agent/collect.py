@@ -1,4 +1,4 @@
-"""Polling the sources, and making one view of their last good answers."""
+"""Polling the sources, and following the settings that they bring."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from collectagent.agent.composing import Composer
 from collectagent.agent.setup import Setup
 from collectagent.apply.view import View
 from collectagent.cloud.client import Cloud
@@ -13,9 +14,6 @@ from collectagent.cloud.reply import Refusal
 from collectagent.cloud.route import Route
 from collectagent.config.settings import BLOCK, REMOTE_SOURCES, Settings
 from collectagent.errors import ConfigError, Unavailable
-from collectagent.metadata import deployments
-from collectagent.metadata.diff import EVERYTHING, diff, narrow
-from collectagent.metadata.document import Document
 from collectagent.metadata.merge import merge
 from collectagent.sources.files import FileSource
 from collectagent.sources.source import Source
@@ -27,7 +25,7 @@ _MOST_ROUNDS = 3  # The block may name another source, whose block may name yet 
 
 
 class NoSource(ConfigError):
-    pass
+    """Nothing is configured to be read, which is no reason to take the metadata for empty."""
 
 
 class Collected(NamedTuple):
@@ -46,8 +44,7 @@ class Collector:
         self._cloud = cloud
         self._complaints = complaints or Complaints()
         self._polled: dict[tuple[str, str], Unavailable | None] = {}
-        self._expanded: dict[str, Document] = {}
-        self._composed: tuple[object, View] | None = None
+        self._composer = Composer(setup, store, self._complaints)
         self._acknowledgements: list[Callable[[], None]] = []
 
     def collect(self, state: State) -> Collected:
@@ -60,8 +57,8 @@ class Collector:
         state.sources = {source.name: state.sources[source.name] for source in sources}
         errors = {s.name: error for s, error in found.items() if error and not s.optional}
         complete = all(reading.snapshot or reading.optional for reading in state.sources.values())
-        view = self._compose(state, settings) if complete else None
-        changed = bool(view and self._record(view, state))
+        view = self._composer.view(state, settings) if complete else None
+        changed = bool(view and self._composer.record(view, state))
         state.problem = state.problem if view else ""
         self._store.save(state)
         self._store.note_poll()
@@ -114,19 +111,11 @@ class Collector:
     def _is_lost(self, reading: Reading) -> bool:
         return bool(reading.snapshot) and self._store.snapshots.get(reading.snapshot) is None
 
-    def _documents(self, state: State, sources: Sequence[str]) -> dict[str, Document]:
-        snapshots = {name: state.sources[name].snapshot for name in sources}
-        for snapshot in filter(None, snapshots.values()):
-            if snapshot not in self._expanded:
-                answer = self._store.snapshots.get(snapshot) or {}
-                self._expanded[snapshot] = self._setup.expand(answer)
-        current = {reading.snapshot for reading in state.sources.values()}
-        self._expanded = {name: held for name, held in self._expanded.items() if name in current}
-        return {name: self._expanded[snapshot] for name, snapshot in snapshots.items() if snapshot}
-
     def _adopt_block(self, state: State, sources: Sequence[Source]) -> bool:
         """A block that would cut this server off from its stack is not adopted."""
-        remote = self._documents(state, [source.name for source in sources if source.remote])
+        remote = self._composer.documents(
+            state, [source.name for source in sources if source.remote]
+        )
         blocks = (document.get(BLOCK) for document in remote.values())
         block = merge(found for found in blocks if isinstance(found, dict))
         if not block or block == state.block:
@@ -161,35 +150,6 @@ class Collector:
         finally:
             self._cloud.http.use(Route.of(current))
 
-    def _compose(self, state: State, settings: Settings) -> View:
-        key = [(name, reading.snapshot) for name, reading in state.sources.items()], state.snapshot
-        if not self._composed or self._composed[0] != key:
-            documents = self._documents(state, list(state.sources))
-            snapshot = self._store.snapshots.put(self._setup.compose(documents))
-            listed = {d.id: d for found in documents.values() for d in deployments.listed_in(found)}
-            document = self._store.snapshots.get(snapshot) or {}
-            view = View(settings, snapshot, document, documents, list(listed.values()))
-            self._composed = (key[0], snapshot), view
-        view = self._composed[1]
-        self._store.snapshots.get(view.snapshot)  # Mends the file, if somebody has touched it.
-        secrets.learn("metadata", [view.document, *view.documents.values()])
-        return view._replace(settings=settings)
-
-    def _record(self, view: View, state: State) -> bool:
-        if view.snapshot == state.snapshot:
-            return False
-        before = (self._store.snapshots.get(state.snapshot) if state.snapshot else None) or {}
-        secrets.learn("before", before)
-        changes = list(narrow(diff(before, view.document), EVERYTHING, view.settings.ignored))
-        first, state.snapshot = not state.snapshot, view.snapshot
-        if changes:
-            self._store.history.add_changes(changes, secrets.redactor)
-            if not first:
-                log.info("changed: %s", name_some([change.path for change in changes]))
-            for path, advice in self._store.history.restless_paths().items():
-                self._complaints.say(f"path {path}", advice)
-        return bool(changes)
-
     def _acknowledge(self) -> None:
         try:
             for acknowledge in self._acknowledgements if self._store.disk.writable else ():
@@ -202,19 +162,10 @@ class Collector:
 
 def explain(error: Unavailable, source: Source, settings: Settings) -> str:
     """When nothing answered, the address is the suspect, so say who gave it."""
-    if isinstance(error, Refusal) and error.status not in (300, 404):
+    answered = isinstance(error, Refusal) and error.status not in (300, 404)
+    if answered or source.address not in settings.origins:
         return str(error)
-    given = source.address in settings.origins
-    return (
-        f"{error} [{source.address} is from {settings.origin(source.address)}]"
-        if given
-        else str(error)
-    )
-
-
-def name_some(names: Sequence[str], most: int = 8) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return f"{error} [{source.address} is from {settings.origin(source.address)}]"
 
 
 def _way(source: Source, settings: Settings) -> object:

@@ -40,7 +40,7 @@ class Health(NamedTuple):
 
 def examine(store: Store, settings: Settings) -> Health:
     state, polled_at = store.load(), store.polled_at()
-    if state.instance and _is_another_disk(state):
+    if host.is_another_disk(state.disk) or settings.instance_id not in ("", state.instance):
         state = State()
     signals = store.outbox.all() if state.instance else {}
     items = [_source(name, reading, polled_at) for name, reading in state.sources.items()]
@@ -60,10 +60,6 @@ def examine(store: Store, settings: Settings) -> Health:
     final = final and any(item.status in ("failed", "refused") for item in items if item.trouble)
     warnings = list(store.history.restless_paths().values())
     return Health(state.instance, polled_at, items, warnings, final)
-
-
-def _is_another_disk(state: State) -> bool:
-    return any(state.disk.get(name, mark) != mark for name, mark in host.disk_marks().items())
 
 
 def _source(name: str, reading: Reading, polled_at: float) -> Item:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from collectagent.agent.collect import name_some
+from collectagent.agent.composing import name_some
 from collectagent.agent.cycle import Agent, Preview
 from collectagent.apply.hooks import Step
 from collectagent.cli.display import say

@@ -54,6 +54,8 @@ def _metadata(arguments: argparse.Namespace) -> Document:
             return parse(Path(copy).read_bytes(), envelope=3)
         except DocumentError as error:
             raise ConfigError(f"COLLECTAGENT_METADATA names {copy}, which {error}") from None
-    if (document := options.reader(arguments).current()) is None:
+    from collectagent.state.current import current
+
+    if (document := current(options.loader(arguments).local.state_dir)) is None:
         raise Unavailable("there is no metadata yet: `collectagent status` says why")
     return document
