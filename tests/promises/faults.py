@@ -4,6 +4,7 @@ An effect is one thing that the agent does to the world: "rename state.json", "s
 """
 
 import errno
+import http.client
 import itertools
 import os
 import re
@@ -20,7 +21,7 @@ _KINDS = {
     "os.remove": "unlink",
     "os.rmdir": "rmdir",
     "subprocess.Popen": "spawn",
-    "http.client.send": "send",
+    "faults.send": "send",
 }
 EVERY_KIND = tuple(_KINDS.values())
 LASTING = ("rename", "unlink", "spawn", "send")
@@ -69,6 +70,11 @@ def _watch(kinds, strike):
         if kind in kinds and os.getpid() == agent and (name := _name(kind, arguments, kinds)):
             strike(next(counter), kind, name, sys._getframe(1))
 
+    def send(connection, data, original=http.client.HTTPConnection.send):
+        sys.audit("faults.send", connection, data)  # Python 3.9 has no such event of its own.
+        original(connection, data)
+
+    http.client.HTTPConnection.send = send
     sys.addaudithook(hear)
 
 
@@ -79,8 +85,11 @@ def _name(kind, arguments, kinds):
     if kind == "open" and not arguments[2] & os.O_CREAT:
         return None
     name = str(arguments[1 if kind in ("rename", "symlink") else 0])
+    if kind != "unlink":
+        return name
     # A run's scratch files are removed by their bare names, and nothing depends on them.
-    return None if kind == "unlink" and "/" not in name and "rmdir" not in kinds else name
+    counts = os.path.lexists(name) if "/" in name else "rmdir" in kinds
+    return name if counts else None
 
 
 def _die_after(caller):

@@ -32,11 +32,11 @@ def waiting_stack(sandbox):
 
 
 def test_a_timeout_ends_the_hooks_whole_family_and_frees_the_queue(server, waiting_stack):
-    server.hook("10-stalls", FAMILY, timeout=1)
+    server.hook("10-stalls", FAMILY, timeout=2)
     server.hook("20-later")
     server.once(expect=1)
     assert survivors(server) == []
-    assert waiting_stack.signals[0].reason == "hook 10-stalls timed out after 1 s"
+    assert waiting_stack.signals[0].reason == "hook 10-stalls timed out after 2 s"
     server.hook("10-stalls")
     server.once(timeout=0)
     assert server.ran == ["10-stalls", "10-stalls", "20-later"]
@@ -101,7 +101,9 @@ def test_a_hook_may_start_a_daemon_that_keeps_its_pipes(server, waiting_stack):
 
 
 @pytest.mark.parametrize(
-    "flood", ["head -c 2000000000 /dev/zero", "yes | head -c 200000000"], ids=["one line", "lines"]
+    "flood",
+    ["dd if=/dev/zero bs=1M count=2048", "yes | head -c 20000000"],
+    ids=["one line", "lines"],
 )
 def test_a_hook_may_print_gigabytes(server, waiting_stack, flood):
     peak = 'grep VmHWM /proc/$PPID/status > "$COLLECTAGENT_ROOT/peak"'

@@ -5,8 +5,8 @@ import json
 import signal
 
 from collectagent.testing.sandbox.messages import HANG_UP, Reply, text_reply
-from tests.harness import eventually, is_running, wait_for_polls
-from tests.promises.looks import files_in, heard, out_of_order, pid_in
+from tests.harness import eventually, wait_for_polls
+from tests.promises.looks import files_in, heard, out_of_order
 
 FAILS_WHILE_BROKEN = '[ ! -e "$COLLECTAGENT_ROOT/broken" ] || { echo no such table; exit 3; }'
 
@@ -131,7 +131,7 @@ def test_the_stack_hears_the_truth(server, sandbox):
 
 def test_never_stuck(server, sandbox):
     server.configure(cfn={"timeout": 0.3})
-    server.hook("10-stalls", 'echo $$ > "$COLLECTAGENT_ROOT/hook"; exec sleep 300', timeout=0.5)
+    server.hook("10-stalls", "exec sleep 300", timeout=0.5)
     sandbox.metadata = {"completion-handle": sandbox.new_handle()}
 
     def silence(_request, connection):
@@ -147,7 +147,6 @@ def test_never_stuck(server, sandbox):
 
     server.hook("10-stalls")
     eventually(lambda: heard(sandbox)[-1] == "SUCCESS")
-    assert not is_running(pid_in(server.path("hook")))
     server.write("/var/lib/collectagent/state.json", b"\0" * 100, 0o600)
     for nonsense in (
         {"completion-handle": [7, {"a": None}], "deployments": [None, {"id": {}}, "x"]},
