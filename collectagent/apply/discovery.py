@@ -62,6 +62,8 @@ def _read(path: Path, settings: Settings) -> Hook:
     try:
         require_trusted_entry(path)
         start, hook.fingerprint = _content(path)
+        if not start:  # A download that failed must not pass for work that was done.
+            raise CannotRun("it is empty: fill it or remove it")
         if problem := saved_wrongly(start):
             raise CannotRun(problem)
         if b"\0" not in start[:512]:  # A compiled program has no headers.

@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
         findings = list(_sources(state, noted))
     except AgentError as error:
         findings = [Finding("settings", str(error), error.exit_code)]
-    findings += [*_hooks(setup, settings, view), *_templates(settings, view)]
+    findings += [*_hooks(setup, settings, view), *_templates(settings)]
     if view:
         findings += [*_handles(view, store), *_deployments(view)]
     findings.sort(key=lambda finding: (not finding.trouble, not finding.warning))
@@ -75,13 +75,10 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     rows = [(mark, f.subject, f.text) for (mark, _), f in zip(marks, findings)]
     display.table(rows, [colour for _, colour in marks])
-    display.say()
-    display.say(
-        "settings that are not defaults:" if settings.origins else "every setting is a default"
-    )
-    display.table(
-        [(f"  {n}", _value(settings, n), f"from {o}") for n, o in sorted(settings.origins.items())]
-    )
+    if origins := sorted(settings.origins.items()):
+        display.say()
+        display.say("settings that are not defaults:")
+        display.table([(f"  {n}", _value(settings, n), f"from {origin}") for n, origin in origins])
     return next((finding.trouble for finding in findings if finding.trouble), Exit.OK)
 
 
@@ -119,7 +116,7 @@ def _hook(hook: Hook, view: View | None) -> Finding:
     return Finding(subject, f"watches {', '.join([*watched, *hook.files])}")
 
 
-def _templates(settings: Settings, view: View | None) -> Iterator[Finding]:
+def _templates(settings: Settings) -> Iterator[Finding]:
     directory = settings.templates_dir
     try:
         if directory and templates.fingerprint(directory):

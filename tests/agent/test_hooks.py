@@ -171,6 +171,7 @@ def test_a_hook_that_another_installs_runs_before_success(server, sandbox):
 @pytest.mark.parametrize(
     ("content", "mode", "status", "cause"),
     [
+        (b"", 0o755, 1, "it is empty"),
         (b"#!/bin/sh\n", 0o644, 1, "not executable: chmod +x"),
         (b"#!/usr/bin/env sh\r\ntrue\r\n", 0o755, 1, "Windows line ends"),
         (b"\xef\xbb\xbf#!/bin/sh\n", 0o755, 1, "byte order mark"),
