@@ -23,7 +23,8 @@ from tests.interop.cloud import Cloud, devcloud, eventually
 from tests.protocol import detail, poll, send
 
 MOST_RATIO, MOST_POLLS, IDLE_INTERVAL = 1.3, 50, 30
-RELAXED = 0.9 * IDLE_INTERVAL  # The shortest that jitter makes it.
+JITTER = 4
+SETTLING = 80  # Seconds in which the pause grows, by scattered steps.
 ROUNDS = 3
 
 Run = namedtuple("Run", "seconds polls last_gap")
@@ -101,9 +102,9 @@ def run_chain(cloud, relay, agent, *, watch_idle=False):
     with agent(boot, relay.url):
         eventually(lambda: stack.status != "CREATE_IN_PROGRESS", "the chain to end", 300)
         seconds, polls = time.monotonic() - start, len(relay.polls)
-        give_up = time.monotonic() + 5 * IDLE_INTERVAL
-        while watch_idle and relay.last_gap < RELAXED and time.monotonic() < give_up:
-            time.sleep(0.2)
+        if watch_idle:
+            settled = time.monotonic() + SETTLING
+            eventually(lambda: relay.polls[-2] > settled, "two idle polls", 8 * IDLE_INTERVAL)
     assert stack.outputs("CREATE_COMPLETE") == {"result": "10"}
     stack.delete()
     return Run(seconds, polls, relay.last_gap)
@@ -124,8 +125,9 @@ def run():
     polls = [max(each.polls for each in runs) for runs in (ideal, ours)]
     target = f"at most {MOST_POLLS}"
     table.judge("Most polls in a run", *polls, target=target, met=polls[1] <= MOST_POLLS)
-    gap, target = ours[-1].last_gap, f"{IDLE_INTERVAL} s, less jitter"
-    table.judge("Pause reached when idle", "", f"{gap:.0f} s", target=target, met=gap >= RELAXED)
+    gap, target = ours[-1].last_gap, f"{IDLE_INTERVAL} ± {JITTER} s"
+    relaxed = abs(gap - IDLE_INTERVAL) <= JITTER
+    table.judge("Pause between idle polls", "", f"{gap:.0f} s", target=target, met=relaxed)
     return table
 
 

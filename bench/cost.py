@@ -75,7 +75,8 @@ def _idle_polls(table, transport):
                 server.await_polls(10)
             cpu = _interleaved(*(lambda pair=pair: cpu_of_a_poll(*pair) for pair in running))
             theirs, mine = (_effects_of_a_poll(*pair) for pair in running)
-        assert len(peer.hook_starts) == len(ours.hook_starts) == 1
+            assert len(peer.hook_starts) == len(ours.hook_starts) == 1
+            _require_visible_effects(ours, our_service)
     _compare(table, f"{name}: CPU", *cpu, "ms", 0.5)
     for effects in (("new connections", "logins"), ("forks", "fsyncs", "log lines")):
         shown = (", ".join(f"{side[e]:.2g}" for e in effects) for side in (theirs, mine))
@@ -99,6 +100,15 @@ def _effects_of_a_poll(server, service):
         server.await_polls(200)
     during = so_far() - before + calls
     return Counter({name: count / during["polls"] for name, count in during.items()})
+
+
+def _require_visible_effects(server, service):
+    """A change forks, syncs and logs, so the counts of zero above are no blindness."""
+    lines = server.log_lines
+    with _traced(service.pid) as calls:
+        server.change("a-new-password")
+        server.await_polls(5)
+    assert calls["forks"] and calls["fsyncs"] and server.log_lines > lines, calls
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from collectagent.config.loader import Loader
 from collectagent.config.resolve import active_sources
 from collectagent.config.settings import defaults
 from collectagent.errors import ConfigError
+from collectagent.system.log import log
 
 STACK = {"stack_name": "overcloud", "path": "Config.Metadata"}
 BOOT_KEY = {"access_key_id": "boot", "secret_access_key": "boot-secret"}
@@ -59,7 +60,7 @@ def test_a_bad_polled_value_is_passed_over_so_that_polls_can_bring_its_correctio
     guest, monkeypatch
 ):
     warnings = []
-    monkeypatch.setattr(layers.log, "warning", lambda text, *values: warnings.append(text % values))
+    monkeypatch.setattr(log, "warning", lambda text, *values: warnings.append(text % values))
     settings = guest.load(boot={"cfn": CFN}, polled={"cfn": {"path": "Config"}, "splay": 5})
     assert (settings.cfn.path, settings.splay) == ((("Config", "Metadata"),), 5)
     assert "cfn.path: 'Config' must be RESOURCE.Metadata" in warnings[0]
