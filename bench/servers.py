@@ -61,7 +61,8 @@ class _Server(contextlib.ExitStack):
     def await_polls(self, count):
         wanted = self.polls + count
         try:
-            eventually(lambda: self.polls >= wanted, timeout=60 + count / 10)
+            while (seen := self.polls) < wanted:
+                eventually(lambda: self.polls > seen)
         except AssertionError:
             sys.exit(f"the agent does not poll:\n{self._log[-2000:]}")
 

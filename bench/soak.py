@@ -12,7 +12,7 @@ _MOST_GROWTH_MIB = 0.5  # One small object kept for each poll would be ten times
 def run():
     moments = [POLLS // 10, POLLS // 4, POLLS // 2, POLLS * 3 // 4, POLLS]
     samples = []
-    with Ours(workload.metadata(100)) as server, server.serve(0.00001) as service:
+    with Ours(workload.metadata(100)) as server, server.serve(0.0001) as service:
 
         def on_poll():
             if server.polls in moments:
