@@ -30,8 +30,9 @@ def address(given: Any, handle: Handle, instance: str) -> Signal:
 class Completion:
     def __init__(self, store: Store, expiry: ExpiryWatch) -> None:
         self._outbox = store.outbox
-        self._read: tuple[object, dict[str, tuple[Any, Handle]], str] | None = None
         self._expiry = expiry
+        self._given: object = None  # What the three below were worked out from.
+        self._problem = ""
         self._handles: dict[str, Handle] = {}
         self._blanks: dict[str, Signal] = {}
 
@@ -44,15 +45,17 @@ class Completion:
         """Whether any is new."""
         given = handles.wanted_by(view.settings, view.document)
         given |= {f"--handle {number}": owed for number, owed in enumerate(state.owed)}
-        if not self._read or self._read[0] != given:
+        if self._given != (given, state.instance):
             secrets.learn("handles", given)
-            self._read = given, *read_handles(given)
-        _, found, state.problem = self._read
-        blanks = (address(written, handle, state.instance) for written, handle in found.values())
-        self._blanks = {signal_key(blank): blank for blank in blanks}
-        self._handles = {key: handle for key, (_, handle) in found.items()}
-        known, state.handles = state.handles, list(found)
-        return not set(found) <= set(known)
+            found, self._problem = read_handles(given)
+            blanks = (
+                address(written, handle, state.instance) for written, handle in found.values()
+            )
+            self._blanks = {signal_key(blank): blank for blank in blanks}
+            self._handles = {key: handle for key, (_, handle) in found.items()}
+            self._given = given, state.instance
+        known, state.handles, state.problem = state.handles, list(self._handles), self._problem
+        return not set(state.handles) <= set(known)
 
     def withdraw(self, state: State, *, something_is_due: bool) -> None:
         """Take back what is no longer true, or no longer wanted."""

@@ -26,19 +26,20 @@ def recover(store: Store, launcher: Launcher, settings: Settings) -> State:
 
 
 def _for_this_server(state: State, store: Store, instance: str) -> State:
+    marks = host.disk_marks()
     if state.instance and state.instance != instance:
         log.warning(
             "the state belongs to server %s, not %s: starting afresh", state.instance, instance
         )
         store.history.clear()
         state = State(cursors=_blank(state))
-    elif host.is_another_disk(state.disk):
+    elif marks != state.disk and host.is_another_disk(state.disk):
         log.warning("this server has been rebuilt: its hooks run again")
         for key, signal in store.outbox.all().items():
             if not signal.deployment:
                 store.outbox.remove(key)
         state.cursors, state.templates, state.settled, state.disk = _blank(state), None, "", {}
-    state.instance, state.disk = instance, state.disk | host.disk_marks()
+    state.instance, state.disk = instance, state.disk | marks
     return state
 
 

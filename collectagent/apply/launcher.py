@@ -58,6 +58,8 @@ class Launcher:
     def end_orphan(self, kind: str, grace: float) -> None:
         """A killed agent leaves its child running. It may finish, but only within the grace."""
         pid_file = self.store.pid_file(kind)
+        if not os.path.exists(pid_file):
+            return
         if leader := groups.leader_in(pid_file):
             log.warning("waiting %g s for a %s that an earlier agent left running", grace, kind)
             deadline = time.monotonic() + grace

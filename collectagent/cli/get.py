@@ -56,6 +56,16 @@ def _metadata(arguments: argparse.Namespace) -> Document:
             raise ConfigError(f"COLLECTAGENT_METADATA names {copy}, which {error}") from None
     from collectagent.state.current import current
 
-    if (document := current(options.loader(arguments).local.state_dir)) is None:
+    if (document := current(_state_dir(arguments))) is None:
         raise Unavailable("there is no metadata yet: `collectagent status` says why")
     return document
+
+
+def _state_dir(arguments: argparse.Namespace) -> Path:
+    """Importing PyYAML would be a quarter of this command's time."""
+    from collectagent.config.loader import may_name_state_dir
+    from collectagent.config.settings import defaults
+
+    if arguments.config is None and arguments.state_dir is None and not may_name_state_dir():
+        return defaults().state_dir
+    return options.loader(arguments).local.state_dir

@@ -46,6 +46,7 @@ class Http:
         self._route = route or Route()
         self._control = control or Control()
         self._adapters: dict[bool, Adapter] = {}
+        self._proxies: dict[tuple[str, str], str] = {}  # Reading the environment is slow.
         self._quiet_until: dict[str, float] = {}
 
     def use(self, route: Route) -> None:
@@ -58,6 +59,7 @@ class Http:
         for adapter in self._adapters.values():
             adapter.close()
         self._adapters.clear()
+        self._proxies.clear()
 
     def send(self, call: Call) -> Reply:
         """Any status is a reply. Unavailable means that there was none."""
@@ -112,7 +114,7 @@ class Http:
         request.prepare_auth(None)  # From a user and password in the URL.
         if call.insecure not in self._adapters:
             self._adapters[call.insecure] = Adapter(self._route.authorities, insecure=call.insecure)
-        proxy = "" if call.direct else self._route.proxy_for(call.url)
+        proxy = "" if call.direct else self._proxy_for(call.url)
         response = self._adapters[call.insecure].send(
             request,
             stream=True,
@@ -123,6 +125,12 @@ class Http:
         with response:
             host = host_of(call.url)
             return Reply(host, response.status_code, response.headers, _read(response, host))
+
+    def _proxy_for(self, url: str) -> str:
+        origin = urlsplit(url)[:2]
+        if origin not in self._proxies:
+            self._proxies[origin] = self._route.proxy_for(url)
+        return self._proxies[origin]
 
 
 def host_of(url: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,15 @@ class Loader:
                 settings = resolve([*stack, hint_layer(hint)])
             self._cached = key, settings
         return self._cached[1]
+
+
+def may_name_state_dir() -> bool:
+    """Whether the default file has to be parsed to find the state. Most of them need not be."""
+    try:
+        content = read_bounded(system_path(DEFAULT_FILE))
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return bool(re.search(rb"\0|(?:^|\r)(?![ \t]*#).*state", content, re.I | re.M))
 
 
 def read_boot_data(paths: Sequence[Path]) -> Document | None:

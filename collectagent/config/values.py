@@ -32,7 +32,7 @@ def text(value: Any) -> str:
 
 
 def duration(value: Any) -> float:
-    match = _DURATION.fullmatch(str(value).strip())
+    match = _DURATION.fullmatch(f"{value:.9f}" if isinstance(value, float) else str(value).strip())
     seconds = float(match[1]) * _SECONDS[(match[2] or "s").lower()] if match else None
     if seconds is None or seconds > _LONGEST:
         raise ConfigError(

@@ -34,11 +34,13 @@ class Disk:
         self.changed = False
 
     def read(self, name: str) -> bytes | None:
+        path = f"{self.directory}/{name}"  # Every poll comes here, and pathlib is slow.
         with self.reporting("read"):
             if self.writable:
-                require_trusted_entry(self.directory / name)
+                require_trusted_entry(path)
             try:
-                return (self.directory / name).read_bytes()
+                with open(path, "rb", buffering=0) as file:
+                    return file.read()
             except (FileNotFoundError, NotADirectoryError):
                 return None
             except IsADirectoryError:

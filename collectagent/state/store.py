@@ -50,9 +50,9 @@ class Store:
                 files.make_directory(self.directory)
             names = [name for name in os.listdir(self.directory) if not _is_partial(name)]
             for name in set(names).intersection(_OURS):
-                require_trusted_entry(self.directory / name)
+                require_trusted_entry(f"{self.directory}/{name}")
             # A directory that holds other things is not ours to close.
-            if self.directory.stat().st_mode & 0o077 and set(names).issubset(_OURS):
+            if os.stat(self.directory).st_mode & 0o077 and set(names).issubset(_OURS):
                 self.directory.chmod(0o700)
 
     @contextlib.contextmanager

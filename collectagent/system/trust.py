@@ -24,10 +24,10 @@ def require_trusted(path: Path) -> None:
             here = step
 
 
-def require_trusted_entry(path: Path) -> None:
+def require_trusted_entry(path: Path | str) -> None:
     """The same for a file whose directory has been checked."""
     if _check(str(path), above=False):
-        require_trusted(path)
+        require_trusted(Path(path))
 
 
 def _check(path: str, above: bool) -> bool:

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 METADATA = {
     "text": "é b",
     "no": False,
@@ -34,3 +36,15 @@ def test_it_imports_no_http_code(server):
     imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
     assert "collectagent.state.snapshots" in imported
     assert not imported & {"requests", "urllib3", "http.client", "ssl", "collectagent.cloud"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"state_dir: kept\n", b"# A remark.\r{State-Dir: kept}\r", "state_dir: kept".encode("utf-16")],
+)
+def test_it_finds_the_state_where_the_settings_file_puts_it(server, sandbox, content):
+    sandbox.metadata = {"a": "b"}
+    server.write("/etc/collectagent/collectagent.yaml", content)
+    server.once()
+    assert server.path("/etc/collectagent/kept").is_dir()
+    assert server.run("get", "a").stdout == "b\n"
