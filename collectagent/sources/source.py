@@ -13,7 +13,7 @@ Memo = Mapping[str, Any]
 
 class Answer(NamedTuple):
     document: Document | None  # None: the same as the answer that left the memo.
-    memo: Memo = {}  # JSON, stored with the document and handed to the next fetch.
+    memo: Mapping[str, Any] = {}  # JSON, stored with the document and handed to the next fetch.
     acknowledge: Callable[[], None] | None = None  # Called once the document is on disk.
 
 

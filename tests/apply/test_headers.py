@@ -15,12 +15,21 @@ CLEAN = {
 @pytest.mark.parametrize(
     "text",
     [
-        "# collectagent-watch: rabbit, neutron.ovs.*, /etc/nova/*.conf\n# collectagent-timeout: 5m\n"
-        "# collectagent-user: nova\n# collectagent-on: change, boot\n",
-        "#CollectAgent-Watch:rabbit neutron.ovs.*  \r\n\r\n## collectagent_watch = '/etc/nova/*.conf',\r\n"
-        '# COLLECTAGENT-TIMEOUT : "300"\r\n\t# collectagent-user: "nova"\r\n# collectagent-on: Change,BOOT',
-        '"""A docstring."""\nset -e\n// collectagent-watch: rabbit, neutron.ovs.*    (default: all)\n'
-        "// collectagent-watch: /etc/nova/*.conf # and this\n-- collectagent-timeout: 5 min\n"
+        "# collectagent-watch: rabbit, neutron.ovs.*, /etc/nova/*.conf\n"
+        "# collectagent-timeout: 5m\n"
+        "# collectagent-user: nova\n"
+        "# collectagent-on: change, boot\n",
+        # Typed carelessly.
+        "#CollectAgent-Watch:rabbit neutron.ovs.*  \r\n\r\n"
+        "## collectagent_watch = '/etc/nova/*.conf',\r\n"
+        '# COLLECTAGENT-TIMEOUT : "300"\r\n'
+        '\t# collectagent-user: "nova"\r\n'
+        "# collectagent-on: Change,BOOT",
+        # In other languages, and with remarks.
+        '"""A docstring."""\nset -e\n'
+        "// collectagent-watch: rabbit, neutron.ovs.*    (default: all)\n"
+        "// collectagent-watch: /etc/nova/*.conf # and this\n"
+        "-- collectagent-timeout: 5 min\n"
         "# collectagent-user: nova\n# collectagent-on: change\n# collectagent-on: boot\n",
     ],
 )
@@ -28,9 +37,16 @@ def test_headers_as_people_type_them(text):
     assert headers.read(text) == CLEAN
 
 
-def test_other_mentions_are_no_headers():
-    text = "# collectagent-boot.service runs this\necho '# collectagent-watch: a'\n# collectagent: hi\n"
-    assert headers.read(text) == {}
+@pytest.mark.parametrize(
+    "line",
+    [
+        "# collectagent-once.service runs this",
+        "echo '# collectagent-watch: a'",
+        "# collectagent: hi",
+    ],
+)
+def test_other_mentions_are_no_headers(line):
+    assert headers.read(line) == {}
 
 
 @pytest.mark.parametrize(
