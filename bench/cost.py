@@ -68,15 +68,15 @@ def _floor(server):
 
 def _idle_polls(table, transport):
     name, metadata = f"An idle `{transport}` poll", workload.metadata()
-    with Peer(metadata, transport) as peer, Ours(metadata, transport) as ours:
-        with peer.serve(_PAUSE) as their_service, ours.serve(_PAUSE) as our_service:
-            running = ((peer, their_service), (ours, our_service))
-            for server, _ in running:
-                server.await_polls(10)
-            cpu = _interleaved(*(lambda pair=pair: cpu_of_a_poll(*pair) for pair in running))
-            theirs, mine = (_effects_of_a_poll(*pair) for pair in running)
-            assert len(peer.hook_starts) == len(ours.hook_starts) == 1
-            _require_visible_effects(ours, our_service)
+    peer, ours = Peer(metadata, transport), Ours(metadata, transport)
+    with peer, ours, peer.serve(_PAUSE) as their_service, ours.serve(_PAUSE) as our_service:
+        running = ((peer, their_service), (ours, our_service))
+        for server, _ in running:
+            server.await_polls(10)
+        cpu = _interleaved(*(lambda pair=pair: cpu_of_a_poll(*pair) for pair in running))
+        theirs, mine = (_effects_of_a_poll(*pair) for pair in running)
+        assert len(peer.hook_starts) == len(ours.hook_starts) == 1
+        _require_visible_effects(ours, our_service)
     _compare(table, f"{name}: CPU", *cpu, "ms", 0.5)
     for effects in (("new connections", "logins"), ("forks", "fsyncs", "log lines")):
         shown = (", ".join(f"{side[e]:.2g}" for e in effects) for side in (theirs, mine))

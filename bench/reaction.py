@@ -14,12 +14,8 @@ _CHANGES = 15
 
 def run():
     metadata, chance = workload.metadata(), random.Random(1)
-    with (
-        Peer(metadata) as peer,
-        Ours(metadata) as ours,
-        peer.serve(_INTERVAL),
-        ours.serve(_INTERVAL),
-    ):
+    peer, ours = Peer(metadata), Ours(metadata)
+    with peer, ours, peer.serve(_INTERVAL), ours.serve(_INTERVAL):
         found = {peer: [], ours: []}
         for server in found:
             server.await_polls(2)

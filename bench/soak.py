@@ -11,18 +11,20 @@ _MOST_GROWTH_MIB = 0.5  # One small object kept for each poll would be ten times
 
 def run():
     moments = [POLLS // 10, POLLS // 4, POLLS // 2, POLLS * 3 // 4, POLLS]
+    # Many at first, so that the bounded history is full before the first sample.
+    changes = {*range(10, moments[0], 25), *range(moments[0] + 10, POLLS, _CHANGE_EVERY)}
     samples = []
     with Ours(workload.metadata(100)) as server, server.serve(0.0001) as service:
 
         def on_poll():
             if server.polls in moments:
                 samples.append((service.resident_mib, service.open_files))
-            if server.polls % _CHANGE_EVERY == _CHANGE_EVERY // 2 and server.polls < POLLS:
+            if server.polls in changes:
                 server.change(f"password-{server.polls}")
 
         server.on_poll = on_poll
         server.await_polls(POLLS + 1)
-        assert len(server.hook_starts) == 1 + POLLS // _CHANGE_EVERY
+        assert len(server.hook_starts) == 1 + len(changes)
     memory, files = zip(*samples)
     table = Table("After poll", *(f"{moment:,}" for moment in moments), "Target")
     table.judge(
