@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test interop lint bench clean
 
@@ -8,7 +9,7 @@ demo: $(VENV)/.run
 	@$(BIN)/python demo/story.py
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n 2 tests --ignore tests/interop
+	$(BIN)/pytest -q -n 3 --dist worksteal tests --ignore tests/interop
 
 interop: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/interop

@@ -16,6 +16,7 @@ GUARD = Path(__file__).parent / "guard"
 
 runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = str(GUARD)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile the package anew.
 os.umask(0o022)  # The agent refuses files that others can write.
 
 

@@ -157,7 +157,7 @@ class Queue:
 
 
 class Polls:
-    @pytest.fixture(scope="class")
+    @pytest.fixture(scope="class", name="node")
     @classmethod
     def node(cls, heat):
         return heat.node()
@@ -249,7 +249,7 @@ class Polls:
 
 
 class AwsHandles:
-    @pytest.fixture(scope="class")
+    @pytest.fixture(scope="class", name="aws_handle")
     @classmethod
     def aws_handle(cls, heat):
         return heat.handle("aws")
@@ -295,7 +295,7 @@ class AwsHandles:
 
 
 class NativeHandles:
-    @pytest.fixture(scope="class")
+    @pytest.fixture(scope="class", name="token_handle")
     @classmethod
     def token_handle(cls, heat):
         return heat.handle("token")
@@ -373,12 +373,12 @@ class NativeHandles:
 
 
 class Servers:
-    @pytest.fixture(scope="class")
+    @pytest.fixture(scope="class", name="server")
     @classmethod
     def server(cls, heat):
         return heat.server("HEAT_SIGNAL")
 
-    @pytest.fixture(scope="class")
+    @pytest.fixture(scope="class", name="session")
     @classmethod
     def session(cls, server):
         return token_and_endpoint(server.block)
@@ -471,7 +471,7 @@ class Servers:
 
 
 class Swift:
-    @pytest.fixture(scope="class")
+    @pytest.fixture(scope="class", name="pushed_object")
     @classmethod
     def pushed_object(cls, heat):
         return heat.pushed("request")
@@ -525,7 +525,7 @@ class Swift:
 
 
 class Zaqar:
-    @pytest.fixture(scope="class")
+    @pytest.fixture(scope="class", name="pushed_queue")
     @classmethod
     def pushed_queue(cls, heat):
         return heat.pushed("zaqar")
