@@ -12,6 +12,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -q -n 3 --dist worksteal tests --ignore tests/interop
 
 interop: $(VENV)/.test
+	devcloud/devcloud prepare
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/interop
 
 lint: $(VENV)/.lint
@@ -21,6 +22,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.test
+	devcloud/devcloud prepare
 	$(BIN)/python -m bench
 
 clean:

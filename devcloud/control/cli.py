@@ -29,7 +29,7 @@ def dispatch(args: argparse.Namespace) -> int:
         env(args.json)
     else:
         with lifecycle.exclusively():
-            {"up": lifecycle.up, "down": lifecycle.down, "reset": lifecycle.reset}[args.command]()
+            getattr(lifecycle, args.command)()
     return 0
 
 
@@ -80,6 +80,7 @@ def parameter(text: str) -> tuple[str, str]:
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="devcloud", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("prepare", help="install whatever is missing, and start nothing")
     commands.add_parser("up", help="install and start whatever is missing")
     commands.add_parser("down", help="stop the servers and keep the stacks")
     commands.add_parser("reset", help="stop the servers and forget the stacks")

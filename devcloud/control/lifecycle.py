@@ -21,11 +21,16 @@ def exclusively() -> Iterator[None]:
         yield
 
 
-def up() -> None:
+def prepare() -> None:
+    """The only step that needs a network."""
     install.install_redis()
     if not install.venv_is_current():
         reset()
         install.install_venv()
+
+
+def up() -> None:
+    prepare()
     if not PORT_FILE.exists():
         _initialise()
     configure.write_settings()
