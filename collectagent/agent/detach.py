@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import logging.handlers
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import daemon
@@ -38,14 +39,21 @@ def detach(work: Callable[[], int], pidfile: Path, log_file: Path, umask: int = 
     with daemon.DaemonContext(umask=umask, detach_process=True, files_preserve=keep, signal_map={}):
         handler.setFormatter(Formatter(sys.stderr))
         log.handlers = [handler]
-        os.ftruncate(held, 0)
-        os.write(held, b"%d\n" % os.getpid())
-        os.write(announce, b".")
-        os.close(announce)
-        try:
+        with recording_pid(held, pidfile):
+            os.write(announce, b".")
+            os.close(announce)
             return work()
-        finally:
-            pidfile.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def recording_pid(held: int, pidfile: Path) -> Iterator[None]:
+    """`held` is from `lock_pidfile`."""
+    os.ftruncate(held, 0)
+    os.write(held, b"%d\n" % os.getpid())
+    try:
+        yield
+    finally:
+        pidfile.unlink(missing_ok=True)
 
 
 def lock_pidfile(pidfile: Path) -> int:

@@ -9,14 +9,13 @@ from collectagent.cloud.client import Cloud
 from collectagent.errors import Unavailable
 from collectagent.state.records import State
 from collectagent.state.store import Store
-from collectagent.system import host
 
 
 def own_state(setup: Setup) -> tuple[Store, State]:
     """Nothing of another server's, whose snapshot this one may have booted from."""
     store = Store(setup.local.state_dir, writable=False)
     state = store.load()
-    is_ours = state.instance == (setup.local.instance_id or host.instance_id())
+    is_ours = state.instance == setup.local.instance
     return store, state if is_ours else State()
 
 

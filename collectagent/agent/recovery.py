@@ -17,7 +17,7 @@ def recover(store: Store, launcher: Launcher, settings: Settings) -> State:
         launcher.end_orphan("hook", settings.stop_grace)
         if settings.deployments.interrupted != "wait":
             launcher.end_orphan("deployment", settings.stop_grace)
-    state = _for_this_server(state, store, settings.instance_id or host.instance_id())
+    state = _for_this_server(state, store, settings.instance)
     for cursor in (*state.cursors.values(), state.templates):
         if cursor and cursor.status == "running":
             progress.stop(cursor, "interrupted", "was cut short with the agent", host.now())

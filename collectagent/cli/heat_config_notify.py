@@ -18,9 +18,9 @@ from collectagent.errors import AgentError, DocumentError, Exit
 from collectagent.metadata.deployments import Deployment, listed_in
 from collectagent.metadata.document import MAX_BYTES, Document, parse
 from collectagent.signals.courier import Courier
+from collectagent.state.current import current
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
-from collectagent.system import host
 from collectagent.system.files import read_bounded
 from collectagent.system.log import secrets
 
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         settings, instance, _ = inside.read(space)
     else:
         loader = options.loader(arguments)
-        settings, instance = loader.local, loader.local.instance_id or host.instance_id()
+        settings, instance = loader.local, loader.local.instance
         with contextlib.suppress(AgentError):
             settings = loader.load(Store(settings.state_dir, writable=False).load().block)
     store = Store(settings.state_dir)
@@ -72,7 +72,7 @@ def _find(name: str | None, store: Store) -> Deployment:
             raise NoDeployment(f"{path} {error}") from None
         identifier = str(entry.get("id") or path.stem)
         return Deployment(identifier, str(entry.get("name") or identifier), "", None, entry)
-    document = Store(store.directory, writable=False).current() or {}
+    document = current(store.directory) or {}
     for deployment in listed_in(document):
         if deployment.id == path.name.removesuffix(".json"):
             return deployment

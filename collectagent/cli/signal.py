@@ -21,10 +21,10 @@ from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.metadata import paths
 from collectagent.signals import handles
 from collectagent.signals.courier import Courier
+from collectagent.state.current import current
 from collectagent.state.records import Signal
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
-from collectagent.system import host
 from collectagent.system.log import mask, secrets
 
 PATIENCE = 60
@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     else:
         settings, found = _outside(arguments)
-        instance = settings.instance_id or host.instance_id()
+        instance = settings.instance
         keep = direct.in_outbox(Store(settings.state_dir))
     targets = found if arguments.handle is None else [arguments.handle]
     signals = [s for given in targets if (s := _signal(given, arguments, instance))]
@@ -98,7 +98,7 @@ def _outside(arguments: argparse.Namespace) -> tuple[Settings, list[Any]]:
     with contextlib.suppress(AgentError):  # They add a private CA, and secrets to mask.
         store = Store(settings.state_dir, writable=False)
         secrets.list_paths(settings.secrets)
-        secrets.learn("metadata", store.current())
+        secrets.learn("metadata", current(settings.state_dir))
         settings = setup.settings(store.load().block)
     return settings, []
 

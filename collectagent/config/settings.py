@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from collectagent.metadata.paths import Keys, Pattern
+from collectagent.system import host
 from collectagent.system.host import system_path
 
 BLOCK = "os-collect-config"
@@ -128,6 +129,11 @@ class Settings(NamedTuple):
     @property
     def ignored(self) -> tuple[Pattern, ...]:
         return ((BLOCK,), ("deployments",), *self.completion.path, *self.ignore)
+
+    @property
+    def instance(self) -> str:
+        """The id that this server goes by, in its state and in its signals."""
+        return self.instance_id or host.instance_id()
 
     def origin(self, name: str) -> str:
         return self.origins.get(name, "the default")

@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from collectagent.config.loader import read_document
 from collectagent.errors import ConfigError, Unavailable
-from collectagent.metadata.document import digest
+from collectagent.metadata.document import Document, digest
 from collectagent.metadata.merge import merge
 from collectagent.sources.source import Answer, Memo, Source
 from collectagent.system.files import explain, is_leftover, version_of
+
+
+def fetch_files(
+    find: Callable[[], list[Path]], read: Callable[[list[Path]], Document], memo: Memo
+) -> Answer:
+    """They are read only if one has come, gone or changed."""
+    try:
+        files = find()
+        seen = digest([[str(path), version_of(path)] for path in files])
+        if seen == memo.get("seen"):
+            return Answer(None, memo)
+        return Answer(read(files), {"seen": seen})
+    except ConfigError as error:
+        raise Unavailable(str(error), final=True) from None
+    except OSError as error:
+        raise Unavailable(f"cannot read {explain(error)}", final=True) from None
 
 
 class FileSource(Source):
@@ -23,16 +39,7 @@ class FileSource(Source):
     def files(self) -> list[Path]: ...
 
     def fetch(self, memo: Memo) -> Answer:
-        try:
-            files = self.files()
-            seen = digest([[str(path), version_of(path)] for path in files])
-            if seen == memo.get("seen"):
-                return Answer(None, memo)
-            return Answer(merge(map(read_document, files)), {"seen": seen})
-        except ConfigError as error:
-            raise Unavailable(str(error), final=True) from None
-        except OSError as error:
-            raise Unavailable(f"cannot read {explain(error)}", final=True) from None
+        return fetch_files(self.files, lambda files: merge(map(read_document, files)), memo)
 
 
 class HeatLocalSource(FileSource):

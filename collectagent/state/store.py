@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collectagent.errors import AgentError, ConfigError
-from collectagent.metadata.document import Document, digest
-from collectagent.state.current import STATE, current
+from collectagent.metadata.document import digest
+from collectagent.state.current import STATE
 from collectagent.state.disk import Damaged, Disk
 from collectagent.state.folder import Folder
 from collectagent.state.history import History
@@ -84,9 +84,6 @@ class Store:
             finally:
                 os.close(descriptor)
         return False
-
-    def current(self) -> Document | None:
-        return current(self.directory)
 
     def load(self) -> State:
         self._on_disk = self.disk.read(STATE)

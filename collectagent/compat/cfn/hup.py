@@ -10,7 +10,7 @@ from optparse import OptionParser, Values
 from pathlib import Path
 
 from collectagent.agent.cycle import Agent, Mode
-from collectagent.agent.detach import PrivateLog, detach, lock_pidfile
+from collectagent.agent.detach import PrivateLog, detach, lock_pidfile, recording_pid
 from collectagent.agent.once import converge
 from collectagent.agent.outcome import Outcome
 from collectagent.agent.service import serve
@@ -111,14 +111,10 @@ def _stay(agent: Agent, pid_file: Path, umask: int) -> int:
         held = lock_pidfile(pid_file)
     except OSError as error:
         raise ConfigError(f"cannot write {explain(error)}: run as root") from None
-    os.ftruncate(held, 0)
-    os.write(held, b"%d\n" % os.getpid())
-    os.umask(umask)
-    os.chdir("/")
-    try:
+    with recording_pid(held, pid_file):
+        os.umask(umask)
+        os.chdir("/")
         return serve(agent)
-    finally:
-        pid_file.unlink(missing_ok=True)
 
 
 def _log_file() -> list[logging.Handler]:

@@ -93,7 +93,7 @@ def _keeper(settings: Settings) -> tuple[str, direct.Keeper | None]:
     keep = (
         direct.in_outbox(Store(settings.state_dir)) if os.path.isdir(settings.state_dir) else None
     )
-    return settings.instance_id or host.instance_id(), keep
+    return settings.instance, keep
 
 
 def _handle(given: Values, url: str) -> Any:

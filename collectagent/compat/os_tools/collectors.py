@@ -14,12 +14,12 @@ from collectagent.compat.os_tools.entries import Entry, pack
 from collectagent.compat.os_tools.json_files import read_value
 from collectagent.config.loader import read_document
 from collectagent.config.settings import BLOCK
-from collectagent.errors import ConfigError, Unavailable
+from collectagent.errors import ConfigError
 from collectagent.metadata import paths
 from collectagent.metadata.document import Document, digest
+from collectagent.sources.files import fetch_files
 from collectagent.sources.source import Answer, Memo, Source
 from collectagent.system import host
-from collectagent.system.files import explain, version_of
 from collectagent.system.log import log
 
 
@@ -86,16 +86,7 @@ class OnDisk(Source):
     def _read(self, files: Sequence[Path]) -> list[Entry]: ...
 
     def fetch(self, memo: Memo) -> Answer:
-        try:
-            files = self._files()
-            seen = digest([[str(path), version_of(path)] for path in files])
-            if seen == memo.get("seen"):
-                return Answer(None, memo)
-            return Answer(pack(self._read(files)), {"seen": seen})
-        except ConfigError as error:
-            raise Unavailable(str(error), final=True) from None
-        except OSError as error:
-            raise Unavailable(f"cannot read {explain(error)}", final=True) from None
+        return fetch_files(self._files, lambda files: pack(self._read(files)), memo)
 
 
 class HeatLocal(OnDisk):
