@@ -21,13 +21,18 @@ RECORD = (
 )
 
 
-def eventually(probe, what="a condition", timeout=PATIENCE):
+def eventually(probe, what="a condition", timeout=PATIENCE, pause=0.02):
     """The first true value of `probe()`."""
     deadline = time.monotonic() + timeout
     while not (found := probe()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
+
+
+def environment_for_installing():
+    """Without the loopback guard, since pip has to reach its index."""
+    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
 
 def is_running(pid):

@@ -1,8 +1,8 @@
 """Real Ansible, in the cache."""
 
-import os
 import subprocess
 
+from tests.harness import environment_for_installing
 from tests.interop.peers import CACHE
 
 REQUIREMENT = "ansible-core==2.19.15"
@@ -12,7 +12,7 @@ def ansible_playbook():
     venv = CACHE / REQUIREMENT.replace("==", "-")
     if not (venv / "installed").exists():
         # Without the tests' network guard, and on the system's Python: it needs 3.11.
-        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        env = environment_for_installing()
         for command in (
             ["python3", "-m", "venv", "--clear", venv],
             [venv / "bin/pip", "install", "-q", "--no-compile", REQUIREMENT],

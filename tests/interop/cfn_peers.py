@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.harness import environment_for_installing
 from tests.interop.peers import CACHE, Guest
 
 TOOLS = ("cfn-hup", "cfn-signal", "cfn-get-metadata")
@@ -48,7 +49,7 @@ def heat_tools():
 
 
 def _install_once(home, *commands):
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    env = environment_for_installing()
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{home.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 import subprocess
-import time
 import uuid
 from pathlib import Path
 
 import requests
+
+from tests import harness
 
 DEVCLOUD = Path(__file__).resolve().parents[2] / "devcloud"
 PATIENCE = 180
@@ -31,12 +32,8 @@ def devcloud(*arguments, check=True):
 
 
 def eventually(probe, what, timeout=PATIENCE):
-    """The first true value of `probe()`."""
-    deadline = time.monotonic() + timeout
-    while not (found := probe()):
-        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.2)
-    return found
+    """At a pace that spares Heat."""
+    return harness.eventually(probe, what, timeout, pause=0.2)
 
 
 class Cloud:

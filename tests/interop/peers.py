@@ -13,6 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.harness import environment_for_installing
+
 TOOLS = ("os-collect-config", "os-refresh-config", "os-apply-config")
 REQUIREMENTS = (*(f"{tool}==14.1.0" for tool in TOOLS), "oslo.config==10.8.1", "pystache==0.6.8")
 HEAT_AGENTS = "13.0.0"  # Only its source archive holds the scripts.
@@ -44,7 +46,7 @@ def heat_agents() -> Path:
 
 def _install():
     # Without the tests' network guard, and on the system's Python: they need 3.10 or later.
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    env = environment_for_installing()
     pip = [CACHE / "venv/bin/pip", "-q", "--disable-pip-version-check"]
     source = ["--no-deps", "--no-binary", "heat-agents", f"heat-agents=={HEAT_AGENTS}"]
     for command in (

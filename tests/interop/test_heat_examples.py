@@ -1,14 +1,13 @@
 """The Heat templates in etc/examples. There is no Nova, so a guest stands in for each server."""
 
 import json
-import os
 import shutil
 import subprocess
 
 import pytest
 import yaml
 
-from tests.harness import eventually
+from tests.harness import environment_for_installing, eventually
 from tests.interop.cloud import DEVCLOUD
 
 PROJECT = DEVCLOUD.parent
@@ -80,7 +79,7 @@ def test_user_data_installs_the_agent_and_completes_the_stack(cloud, new_guest, 
         [word.replace("/opt/", f"{guest.root}/opt/") for word in command]
         for command in user_data["runcmd"]
     )
-    unguarded = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    unguarded = environment_for_installing()
     for command in installing:
         subprocess.run(command, env=unguarded, check=True)
     guest.run(*agent[1:], command=agent[0])

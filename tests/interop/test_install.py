@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness import environment_for_installing
 from tests.hooks.test_documented import FILES
 
 PROJECT = Path(__file__).resolve().parents[2]
@@ -16,7 +17,7 @@ HOOKS = ("etc-hosts", "environment-file", "os-refresh-config", "restart-units")
 
 def call(*words, cwd="/"):
     """Without the tests' network guard, since pip needs its index."""
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    env = environment_for_installing()
     done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, f"{words} failed:\n{done.stdout}{done.stderr}"
     return done.stdout

@@ -1,5 +1,4 @@
 import json
-import shlex
 
 import pytest
 
@@ -9,17 +8,10 @@ METADATA = {"app": {"v1.2": {"port": 80}, "name": "café", "off": False, "none":
 
 
 @pytest.fixture
-def run(server, capfd):
+def run(server, in_process):
     server.sandbox.metadata = METADATA
 
-    def run(line, *more):
-        try:
-            status = get_metadata.main([*shlex.split(line), *more])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capfd.readouterr()
-
-    return run
+    return in_process(get_metadata.main)
 
 
 @pytest.fixture

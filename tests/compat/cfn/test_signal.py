@@ -1,6 +1,5 @@
 import base64
 import json
-import shlex
 import socket
 import ssl
 
@@ -13,15 +12,8 @@ from tests.cloud.proxy import Proxy
 
 
 @pytest.fixture
-def run(server, capfd):
-    def run(line, *more):
-        try:
-            status = signal.main([*shlex.split(line), *more])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capfd.readouterr()
-
-    return run
+def run(server, in_process):
+    return in_process(signal.main)
 
 
 @pytest.fixture
