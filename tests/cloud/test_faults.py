@@ -166,7 +166,7 @@ def test_a_malformed_url_from_a_catalog_is_an_outage_and_no_crash(url):
 def test_a_reset_and_then_a_503_only_delay(heat, errand):
     heat.intercept = in_turn(resets, answers(503))
     guest = Guest(heat, errand)
-    assert "503" in guest.problem()
+    assert "answered 503" in guest.problem()
     assert guest.problem() is None
 
 

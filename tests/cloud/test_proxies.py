@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from collectagent.cloud.route import Route
@@ -55,7 +57,7 @@ def test_a_proxys_password_goes_to_the_proxy_alone(heat, errand, scheme, proxy):
 
     proxy.authorization = "Basic bWU6cEBzcw=="
     problem = through("wrong-password")
-    assert "407" in problem
+    assert re.search(r"\b407\b", problem)
     assert "proxy" in problem
     assert "wrong-password" not in problem
     assert through("p%40ss") is None

@@ -123,12 +123,12 @@ def test_an_unrelated_change_sends_no_new_signal(server, sandbox):
 
 
 def test_a_hooks_own_unsent_success_is_withdrawn_when_that_hook_becomes_due(server, sandbox):
-    server.hook("10-first", '! grep -q bad "$COLLECTAGENT_METADATA"')
+    server.hook("10-first", '! grep -q broken "$COLLECTAGENT_METADATA"')
     server.hook("20-signals", "collectagent signal --timeout 0; true")
     sandbox.metadata = {"completion-handle": sandbox.new_handle()}
     out_of_order(sandbox, signals=True)
     server.once(timeout=0, expect=4)
     out_of_order(sandbox)
-    sandbox.metadata = {**sandbox.metadata, "data": "bad"}
+    sandbox.metadata = {**sandbox.metadata, "data": "broken"}
     server.once(expect=1)
     assert heard(sandbox) == ["FAILURE"]
