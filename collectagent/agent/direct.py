@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable
 
 import tenacity
 
 from collectagent.agent import delivery
+from collectagent.config.settings import Settings
 from collectagent.errors import AgentError
 from collectagent.signals.courier import Courier
 from collectagent.state.records import Signal
@@ -58,8 +60,10 @@ def in_outbox(store: Store) -> Keeper:
     return keep
 
 
-def in_workspace(space: Workspace) -> Keeper:
-    """The agent moves it to the outbox when the hook ends."""
+def in_run(space: Workspace, settings: Settings) -> Keeper:
+    """A hook may be another user's, so the agent moves its signal to the outbox when it ends."""
+    if "COLLECTAGENT_DEPLOYMENT" in os.environ:  # Runs as the agent, and may reboot the server.
+        return in_outbox(Store(settings.state_dir))
 
     def keep(signal: Signal) -> None:
         with contextlib.suppress(OSError):

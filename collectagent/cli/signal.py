@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import time
 from typing import Any
 
@@ -57,10 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("--id is empty: is a variable unset?")
     if space := Workspace.enclosing():
         settings, instance, found = inside.read(space)
-        is_hook = "COLLECTAGENT_DEPLOYMENT" not in os.environ
-        keep = (
-            direct.in_workspace(space) if is_hook else direct.in_outbox(Store(settings.state_dir))
-        )
+        keep = direct.in_run(space, settings)
     else:
         settings, found = _outside(arguments)
         instance = settings.instance

@@ -99,8 +99,10 @@ def test_a_signal_outlasts_a_reset_a_503_and_restarts(server, sandbox):
     assert (heard(sandbox), server.ran) == (["SUCCESS"], ["10-app"])
 
 
-def test_a_signal_that_a_deployment_script_could_not_send_is_retried(server, sandbox):
-    script = f"collectagent signal --timeout 0 --handle '{sandbox.new_handle()}' --data own; true"
+@pytest.mark.parametrize("command", ["signal --handle", "cfn-signal"])
+def test_a_signal_that_a_deployment_script_could_not_send_is_retried(server, sandbox, command):
+    flags = "--id server-1 --timeout 0.1 --data own"
+    script = f"collectagent {command} '{sandbox.new_handle()}' {flags}; true"
     sandbox.metadata = {
         "deployments": [deployment(sandbox, "setup", script, transport="NO_SIGNAL")]
     }

@@ -89,7 +89,8 @@ def _signal(parser: OptionParser, given: Values, url: str) -> int:
 def _keeper(settings: Settings) -> tuple[str, direct.Keeper | None]:
     """Where an agent runs, it goes on with a signal that this command could not deliver."""
     if space := Workspace.enclosing():
-        return inside.read(space)[1], direct.in_workspace(space)
+        agents_settings, instance, _ = inside.read(space)
+        return instance, direct.in_run(space, agents_settings)
     keep = (
         direct.in_outbox(Store(settings.state_dir)) if os.path.isdir(settings.state_dir) else None
     )
