@@ -141,13 +141,12 @@ def parse_for_completion(given: Any) -> Handle | None:
 
 def read_handles(given: dict[str, Any]) -> tuple[dict[str, tuple[Any, Handle]], str]:
     found, problem = {}, ""
-    for place, value in given.items():
-        for written in value if isinstance(value, list) else [value]:
-            try:
-                if handle := parse_for_completion(written):
-                    found[handle.key] = written, handle
-            except ConfigError as error:
-                problem = mask(f"{place}: {error}")
+    for place, written in given.items():
+        try:
+            if handle := parse_for_completion(written):
+                found[handle.key] = written, handle
+        except ConfigError as error:
+            problem = mask(f"{place}: {error}")
     return found, problem
 
 

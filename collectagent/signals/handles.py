@@ -74,8 +74,13 @@ class Handle(NamedTuple):
 
 def wanted_by(settings: Settings, document: Document) -> dict[str, Any]:
     """The completion handles, unparsed, by where each was found."""
-    found = (place for path in settings.completion.path for place in paths.find(document, path))
-    wanted = {paths.show(keys): value for keys, value in found}
+    wanted: dict[str, Any] = {}
+    for path in settings.completion.path:
+        for keys, value in paths.find(document, path):
+            if isinstance(value, list):
+                wanted |= {paths.show((*keys, str(n))): item for n, item in enumerate(value)}
+            else:
+                wanted[paths.show(keys)] = value
     if name := settings.completion.resource:
         wanted["completion.resource"] = for_resource(settings.cfn.stack_name, name)
     return wanted

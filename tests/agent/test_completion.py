@@ -131,6 +131,16 @@ def test_a_hooks_own_signal_stands_in_for_the_cycles(server, sandbox, handle):
     assert said(sandbox)[1:] == [(True, "1 hook applied")]
 
 
+def test_a_list_of_handles_is_signalled_by_the_cycle_and_by_hand(server, sandbox):
+    both = [sandbox.new_handle(), sandbox.new_handle()]
+    sandbox.metadata = {"completion-handle": both}
+    server.hook("10-app")
+    server.once()
+    server.run("signal", "--failure")
+    heard = sorted((signal.handle, signal.success) for signal in sandbox.signals)
+    assert heard == sorted((handle, success) for handle in both for success in (True, False))
+
+
 def test_a_hooks_undelivered_signal_is_taken_over_by_the_agent(server, sandbox, handle):
     server.hook("10-app", "collectagent signal --data mine --timeout 0; [ $? = 4 ]")
     refuse_signals(sandbox, 502)
