@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TextIO
 
 from collectagent.errors import ConfigError, Exit
+from collectagent.system import host
 from collectagent.system.files import explain, make_directory
 from collectagent.testing.sandbox import Received, Sandbox
 from collectagent.testing.sandbox.agent_settings import write_agent_settings
@@ -105,10 +106,8 @@ class _Follower:
 
 def _this_program() -> list[str]:
     """In full, because the other terminal may not have this one's PATH."""
-    started_as = Path(sys.argv[0])
-    if started_as.name == "collectagent" and started_as.is_file():
-        return [str(started_as.absolute())]
-    return [sys.executable, "-m", "collectagent"]
+    command = host.own_command()
+    return [str(command)] if command else [sys.executable, "-m", "collectagent"]
 
 
 def _listen(port: int) -> Sandbox:
