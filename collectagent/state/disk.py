@@ -24,6 +24,11 @@ class Damaged(Exception):
     pass
 
 
+def content_of(sealed: bytes) -> Any:
+    """For bytes that are known to be sound."""
+    return json.loads(sealed)["content"]
+
+
 class Disk:
     def __init__(self, directory: Path, *, writable: bool) -> None:
         """If it is not writable, every write is skipped: that is what makes a dry run dry."""
@@ -50,7 +55,7 @@ class Disk:
         """The JSON files there, without their suffix."""
         with self.reporting("read"):
             try:
-                found = os.listdir(os.path.join(self.directory, folder))
+                found = os.listdir(f"{self.directory}/{folder}")
             except (FileNotFoundError, NotADirectoryError):
                 return []
         return sorted(name[:-5] for name in found if name.endswith(".json"))

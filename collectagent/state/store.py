@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collectagent.errors import AgentError, ConfigError
-from collectagent.metadata.document import digest
+from collectagent.metadata.document import Document, digest
 from collectagent.state.current import STATE
-from collectagent.state.disk import Damaged, Disk
+from collectagent.state.disk import Damaged, Disk, content_of
 from collectagent.state.folder import Folder
 from collectagent.state.history import History
 from collectagent.state.records import Marker, Signal, State
@@ -39,7 +39,10 @@ class Store:
         self.history = History(self.disk)
         self.runs = directory / "run"
         self.scripts = directory / "scripts"
-        self._on_disk: bytes | None = None
+        self._pid_files = {kind: directory / f"{kind}.pid" for kind in ("hook", "deployment")}
+        self._polled = directory / _POLLED
+        self._on_disk: bytes | None = None  # Checked or written by this process.
+        self._as_json: Document | None = None  # The same, shared with no caller.
 
     def prepare(self) -> None:
         require_trusted(self.directory)
@@ -86,12 +89,16 @@ class Store:
         return False
 
     def load(self) -> State:
-        self._on_disk = self.disk.read(STATE)
+        data = self.disk.read(STATE)
+        if data is not None and data == self._on_disk:
+            return State.from_json(content_of(data))
+        self._on_disk = self._as_json = None
         try:
-            if self._on_disk is not None:
-                return self.disk.unseal(STATE, self._on_disk, State.from_json)
+            if data is not None:
+                state = self.disk.unseal(STATE, data, State.from_json)
+                self._remember(data)
+                return state
         except Damaged:
-            self._on_disk = None
             self.disk.set_aside(STATE)
         else:
             if self.disk.names("snapshots"):
@@ -103,26 +110,28 @@ class Store:
 
     def save(self, state: State) -> None:
         """Writes nothing if nothing has changed."""
-        data = self.disk.seal(state.to_json())
+        if (content := state.to_json()) == self._as_json:  # Far quicker than sealing it.
+            return
+        data = self.disk.seal(content)
         if data != self._on_disk:
             spare = self.disk.seal({name: getattr(state, name) for name in _IRREPLACEABLE})
             if spare != self.disk.read(_SPARE):
                 self.disk.write(_SPARE, spare)
             self.disk.write(STATE, data)
-            self._on_disk = data
+            self._remember(data)
 
     def note_poll(self) -> None:
         """Only a file's time changes, so that an idle poll syncs nothing."""
         if self.disk.writable:
             with self.disk.reporting("write"):
-                (self.directory / _POLLED).touch(0o600)
+                self._polled.touch(0o600)
 
     def polled_at(self) -> float:
-        version = files.version_of(self.directory / _POLLED)
+        version = files.version_of(self._polled)
         return version[2] / 1e9 if version else 0
 
     def pid_file(self, kind: str) -> Path:
-        return self.directory / f"{kind}.pid"
+        return self._pid_files[kind]
 
     def remove_script(self, deployment: str) -> None:
         """With the outputs that it wrote."""
@@ -141,6 +150,9 @@ class Store:
             by_age = sorted(unlisted, key=lambda key: (self.markers.get(key) or Marker()).at)
             for key in by_age[:-_MOST_UNLISTED_MARKERS]:
                 self.markers.remove(key)
+
+    def _remember(self, data: bytes) -> None:
+        self._on_disk, self._as_json = data, State.from_json(content_of(data)).to_json()
 
     def _drop_unused_snapshots(self, state: State) -> None:
         needed = {state.snapshot, *(reading.snapshot for reading in state.sources.values())}

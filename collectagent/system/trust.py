@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import grp
 import os
 import pwd
@@ -17,7 +18,7 @@ def require_trusted(path: Path) -> None:
     """Check the file and every directory that leads to it, through symlinks too."""
     here, ahead, links = "/", list(path.absolute().parts), 0
     while ahead and links < _MOST_LINKS:
-        step = os.path.normpath(os.path.join(here, ahead.pop(0)))
+        step = _enter(here, ahead.pop(0))
         if step != "/" and _check(step, above=bool(ahead)):
             ahead[:0], links = Path(os.readlink(step)).parts, links + 1
         else:
@@ -28,6 +29,11 @@ def require_trusted_entry(path: Path | str) -> None:
     """The same for a file whose directory has been checked."""
     if _check(str(path), above=False):
         require_trusted(Path(path))
+
+
+@functools.lru_cache  # Every poll walks the same few paths.
+def _enter(directory: str, name: str) -> str:
+    return os.path.normpath(os.path.join(directory, name))
 
 
 def _check(path: str, above: bool) -> bool:
