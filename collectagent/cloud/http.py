@@ -9,7 +9,6 @@ from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 import requests
-import tenacity
 
 from collectagent import __version__
 from collectagent.cloud import failures
@@ -98,13 +97,16 @@ class Http:
             call = call._replace(url=target)
         raise Unavailable(f"{reply.host} redirects in a loop")
 
-    # A server may close a kept-alive connection just as it is used, so a drop gets one more try.
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception(failures.was_dropped),
-        stop=tenacity.stop_after_attempt(2),
-        reraise=True,
-    )
     def _exchange(self, call: Call) -> Reply:
+        """A kept-alive connection may close just as it is used, so a drop gets one more try."""
+        try:
+            return self._attempt(call)
+        except requests.ConnectionError as error:
+            if not failures.was_dropped(error):
+                raise
+        return self._attempt(call)
+
+    def _attempt(self, call: Call) -> Reply:
         request = requests.PreparedRequest()
         # Set as it is, because requests would quote it anew and so break a signature.
         request.method, request.url = call.method, call.url
