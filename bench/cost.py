@@ -16,7 +16,7 @@ from bench.table import Table, figure, spread
 from tests.harness import eventually
 from tests.interop import peers
 
-ROUNDS = 15
+ROUNDS = 45
 POLLS_IN_A_ROUND = 40
 _PAUSE = 0.01
 _KEY = "service7.url"
