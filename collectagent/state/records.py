@@ -86,7 +86,7 @@ class State:
             "sources": [[name, vars(reading)] for name, reading in self.sources.items()],
             "templates": self.templates and vars(self.templates),
             "cursors": [[name, vars(cursor)] for name, cursor in self.cursors.items()],
-            "deployments": list(self.deployments.items()),
+            "deployments": [[key, name] for key, name in self.deployments.items()],
         }
 
     @classmethod

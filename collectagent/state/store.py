@@ -152,7 +152,7 @@ class Store:
                 self.markers.remove(key)
 
     def _remember(self, data: bytes) -> None:
-        self._on_disk, self._as_json = data, State.from_json(content_of(data)).to_json()
+        self._on_disk, self._as_json = data, content_of(data)
 
     def _drop_unused_snapshots(self, state: State) -> None:
         needed = {state.snapshot, *(reading.snapshot for reading in state.sources.values())}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from collectagent.errors import StateError
-from collectagent.state.disk import FORMAT
+from collectagent.state.disk import FORMAT, content_of
 from collectagent.state.records import Cursor, Reading, State
 from collectagent.state.store import Store
 
@@ -34,6 +34,13 @@ def test_an_edit_in_place_is_saved(store, edit):
     edit(state)
     store.save(state)
     assert Store(store.directory).load().to_json() == state.to_json()
+
+
+def test_an_unchanged_state_equals_its_file_so_that_saving_it_needs_no_seal(store):
+    state = store.load()
+    state.deployments, state.templates = {"an-id": "setup"}, Cursor()
+    store.save(state)
+    assert store.load().to_json() == content_of((store.directory / "state.json").read_bytes())
 
 
 def test_an_edit_that_was_not_saved_is_forgotten(store):
