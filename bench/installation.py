@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from tests.interop import peers
+from tests.interop.installing import CACHE
 
 _SOURCES = ("setup.cfg", "pyproject.toml", "README.md", "LICENSE")
 _INSTALLERS = ("pip", "setuptools")
@@ -19,7 +20,7 @@ _INSTALLERS = ("pip", "setuptools")
 def installed():
     """Its bin directory. On the peers' Python and in their cache, which every guest can see."""
     python = peers.installed() / "python"
-    top = Path(tempfile.mkdtemp(prefix="bench-", dir=peers.CACHE))
+    top = Path(tempfile.mkdtemp(prefix="bench-", dir=CACHE))
     atexit.register(shutil.rmtree, top)
     # A copy, because building leaves files behind, and reuses those that it finds.
     shutil.copytree(peers.PROJECT / "collectagent", top / "source/collectagent")

@@ -30,11 +30,6 @@ def eventually(probe, what="a condition", timeout=PATIENCE, pause=0.02):
     return found
 
 
-def environment_for_installing():
-    """Without the loopback guard, since pip has to reach its index."""
-    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-
-
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"

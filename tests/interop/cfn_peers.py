@@ -1,12 +1,10 @@
 """The real cfn-* tools, and a guest whose whole network is two servers of the test's own."""
 
 import contextlib
-import fcntl
 import os
 import select
 import shlex
 import socket
-import subprocess
 import sys
 import tempfile
 import threading
@@ -15,20 +13,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.harness import environment_for_installing
-from tests.interop.peers import CACHE, Guest
+from tests.interop.installing import CACHE, in_venv, install_once
+from tests.interop.peers import Guest
 
 TOOLS = ("cfn-hup", "cfn-signal", "cfn-get-metadata")
 # Its own requirements are unpinned, and their newest releases need Python 3.
 AWS = ("aws-cfn-bootstrap==1.4-31", "pystache==0.5.4", "python-daemon==1.6.1", "lockfile==0.12.2")
-
-
-def in_venv(requirement):
-    """The bin directory of a virtual environment of its own."""
-    home = CACHE / requirement.replace("==", "-")
-    venv = ["python3", "-m", "venv", "--clear", home]
-    _install_once(home, venv, [home / "bin/pip", "install", "-q", requirement])
-    return home / "bin"
 
 
 def aws_tools():
@@ -39,24 +29,13 @@ def aws_tools():
         pytest.skip("aws-cfn-bootstrap needs Python 2.7, from pyenv or in /usr/bin")
     home = CACHE / "aws-cfn-bootstrap-1.4-31"
     pip = [found[0], "-m", "pip", "install", "-q", "--upgrade", "--no-deps", "--target", home]
-    _install_once(home, [*pip, *AWS])
+    install_once(home, [*pip, *AWS])
     return lambda name: ["env", f"PYTHONPATH={home}", found[0], home / "bin" / name]
 
 
 def heat_tools():
     home = in_venv("heat-cfntools==2.0.0")
     return lambda name: ["env", "-u", "PYTHONPATH", home / name]
-
-
-def _install_once(home, *commands):
-    env = environment_for_installing()
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / f"{home.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for command in () if (home / "installed").exists() else commands:
-            done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-            assert done.returncode == 0, f"{command} failed:\n{done.stderr}"
-        (home / "installed").touch()
 
 
 class CfnGuest(Guest):

@@ -13,12 +13,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.harness import environment_for_installing
+from tests.interop.installing import CACHE, unguarded
 
 TOOLS = ("os-collect-config", "os-refresh-config", "os-apply-config")
 REQUIREMENTS = (*(f"{tool}==14.1.0" for tool in TOOLS), "oslo.config==10.8.1", "pystache==0.6.8")
 HEAT_AGENTS = "13.0.0"  # Only its source archive holds the scripts.
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "collectagent-peers"
 PROJECT = Path(__file__).resolve().parents[2]
 
 _COVERED = ("/var", "/usr/libexec", "/etc")
@@ -45,8 +44,6 @@ def heat_agents() -> Path:
 
 
 def _install():
-    # Without the tests' network guard, and on the system's Python: they need 3.10 or later.
-    env = environment_for_installing()
     pip = [CACHE / "venv/bin/pip", "-q", "--disable-pip-version-check"]
     source = ["--no-deps", "--no-binary", "heat-agents", f"heat-agents=={HEAT_AGENTS}"]
     for command in (
@@ -55,8 +52,7 @@ def _install():
         [*pip, "download", *source],
         ["tar", "--no-same-owner", "-xf", f"heat_agents-{HEAT_AGENTS}.tar.gz"],
     ):
-        done = subprocess.run(command, cwd=CACHE, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, f"{command} failed:\n{done.stderr}"
+        unguarded(*command, cwd=CACHE)
 
 
 class Guest:

@@ -10,7 +10,8 @@ from urllib.parse import parse_qsl
 import pytest
 
 from collectagent.testing.sandbox import Sandbox
-from tests.interop.cfn_peers import aws_tools, in_venv, new_guest
+from tests.interop.cfn_peers import aws_tools, new_guest
+from tests.interop.installing import in_venv
 from tests.interop.peers import PROJECT
 
 METADATA = {"app": {"v1.2": {"port": 80}, "name": "a b", "off": False, "list": [1, "é"]}}

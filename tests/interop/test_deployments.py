@@ -9,8 +9,8 @@ import pytest
 
 from tests.harness import eventually
 from tests.interop import peers
-from tests.interop.ansible import ansible_playbook
 from tests.interop.held_signals import HeldSignals
+from tests.interop.installing import in_venv
 
 COUNT_RUN = 'echo run >> "$COLLECTAGENT_ROOT/script-runs"'
 PLAYBOOK = """
@@ -82,7 +82,7 @@ def test_real_json_file_hook_writes_its_file(deploy, tmp_path):
 
 
 def test_real_ansible_hook_gives_outputs_and_then_fails_an_update(deploy):
-    playbook = ansible_playbook()
+    playbook = in_venv("ansible-core==2.19.15", "--no-compile") / "ansible-playbook"
     stack, guest = deploy(group="ansible", config=PLAYBOOK, inputs={"who": "world"})
     install_real_hook(guest, "ansible")
     guest.env |= {"HEAT_ANSIBLE_CMD": str(playbook), "HOME": str(guest.root), "LC_ALL": "C.UTF-8"}

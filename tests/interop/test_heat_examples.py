@@ -7,8 +7,9 @@ import subprocess
 import pytest
 import yaml
 
-from tests.harness import environment_for_installing, eventually
+from tests.harness import eventually
 from tests.interop.cloud import DEVCLOUD
+from tests.interop.installing import unguarded
 
 PROJECT = DEVCLOUD.parent
 CLUSTER, ONCE = (PROJECT / f"etc/examples/heat-{name}.yaml" for name in ("cluster", "once"))
@@ -79,9 +80,8 @@ def test_user_data_installs_the_agent_and_completes_the_stack(cloud, new_guest, 
         [word.replace("/opt/", f"{guest.root}/opt/") for word in command]
         for command in user_data["runcmd"]
     )
-    unguarded = environment_for_installing()
     for command in installing:
-        subprocess.run(command, env=unguarded, check=True)
+        unguarded(*command)
     guest.run(*agent[1:], command=agent[0])
 
     assert json.loads(stack.outputs("CREATE_COMPLETE")["report"]) == {"host-1": "motd written"}

@@ -2,25 +2,21 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.harness import environment_for_installing
 from tests.hooks.test_documented import FILES
+from tests.interop.installing import unguarded
 
 PROJECT = Path(__file__).resolve().parents[2]
 HOOKS = ("etc-hosts", "environment-file", "os-refresh-config", "restart-units")
 
 
 def call(*words, cwd="/"):
-    """Without the tests' network guard, since pip needs its index."""
-    env = environment_for_installing()
-    done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, f"{words} failed:\n{done.stdout}{done.stderr}"
-    return done.stdout
+    """Away from the checkout, so that nothing can be imported from it."""
+    return unguarded(*words, cwd=cwd)
 
 
 def new_environment(path, *requirements):
