@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from collectagent.apply import templates
+from collectagent import templates
 from collectagent.apply.hooks import Hook, Step
 from collectagent.apply.plan import Planner
 from collectagent.apply.view import View

@@ -9,11 +9,11 @@ import pwd
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from collectagent import templates
 from collectagent.agent.collect import Collector
 from collectagent.agent.completion import read_handles
 from collectagent.agent.looking import own_state
 from collectagent.agent.setup import Setup
-from collectagent.apply import templates
 from collectagent.apply.hooks import Hook
 from collectagent.apply.run_deployment import find_hook
 from collectagent.apply.view import View

@@ -6,9 +6,9 @@ import argparse
 import difflib
 import re
 
+from collectagent import templates
 from collectagent.agent.looking import current_view
 from collectagent.agent.setup import Setup
-from collectagent.apply import templates
 from collectagent.cli import display, options
 from collectagent.cloud.client import Cloud
 from collectagent.errors import Exit

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from collectagent.apply.templates.tree import CONTROL_SUFFIX
 from collectagent.system.files import make_directory, write_atomically
+from collectagent.templates.tree import CONTROL_SUFFIX
 
 
 def copy_hooks(source: Path, directory: Path) -> None:

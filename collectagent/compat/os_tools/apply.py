@@ -93,7 +93,7 @@ def _print_key(document: Document, options: argparse.Namespace) -> None:
 
 
 def _install(document: Document, options: argparse.Namespace) -> None:
-    from collectagent.apply import templates  # Scripts ask for many keys, and need none of this.
+    from collectagent import templates  # Scripts ask for many keys, and need none of this.
     from collectagent.system.control import Control
 
     secrets.learn("metadata", document)

@@ -9,8 +9,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from collectagent.apply.templates.error import TemplateError
-from collectagent.apply.templates.rendered import Attributes, Rendered
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG, Document, digest
 from collectagent.system import process
 from collectagent.system.control import Control
@@ -18,6 +16,8 @@ from collectagent.system.files import explain, version_of
 from collectagent.system.log import log
 from collectagent.system.output import Output
 from collectagent.system.trust import require_trusted, require_trusted_entry
+from collectagent.templates.error import TemplateError
+from collectagent.templates.rendered import Attributes, Rendered
 
 CONTROL_SUFFIX = ".oac"
 PARTIAL_SUFFIX = ".mustache"
@@ -54,7 +54,7 @@ def render(
             if os.access(template, os.X_OK):
                 content = _run(template, document, control, timeout)
             else:
-                from collectagent.apply.templates import mustache
+                from collectagent.templates import mustache
 
                 content = mustache.render(template, document, partials or directory)
             relative = template.relative_to(directory)
@@ -69,7 +69,7 @@ def validate(directory: Path) -> None:
         for template in _templates(directory):
             _attributes(template)
             if not os.access(template, os.X_OK):
-                from collectagent.apply.templates import mustache
+                from collectagent.templates import mustache
 
                 mustache.check(template)
 
@@ -107,7 +107,7 @@ def _attributes(template: Path) -> Attributes:
     path = template.with_name(template.name + CONTROL_SUFFIX)
     if not path.is_file():
         return Attributes()
-    from collectagent.apply.templates import control_file
+    from collectagent.templates import control_file
 
     return control_file.read(path)
 

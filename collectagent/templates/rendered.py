@@ -7,9 +7,9 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from collectagent.apply.templates.error import TemplateError
 from collectagent.metadata.document import digest_bytes
 from collectagent.system.files import explain, make_directory, remove_durably, write_atomically
+from collectagent.templates.error import TemplateError
 
 NEW_FILE_MODE = 0o644
 

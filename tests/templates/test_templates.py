@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from collectagent.apply import templates
-from collectagent.apply.templates import TemplateError
+from collectagent import templates
 from collectagent.errors import ConfigError
 from collectagent.system.log import secrets
+from collectagent.templates import TemplateError
 
 DOCUMENT = {
     "text": "<a & 'b'>",
@@ -177,7 +177,7 @@ def test_a_tree_that_others_can_write_is_refused(tree, loose):
 
 def test_an_idle_poll_imports_neither_pystache_nor_yaml(tree):
     code = (
-        "import sys, pathlib; from collectagent.apply import templates;"
+        "import sys, pathlib; from collectagent import templates;"
         "templates.fingerprint(pathlib.Path(sys.argv[1]));"
         "print(sorted({'pystache', 'yaml'} & set(sys.modules)))"
     )

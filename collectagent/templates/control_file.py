@@ -11,11 +11,11 @@ from typing import Any
 
 import yaml
 
-from collectagent.apply.templates.error import TemplateError
-from collectagent.apply.templates.rendered import Attributes
 from collectagent.config import values
 from collectagent.errors import ConfigError
 from collectagent.system.log import log
+from collectagent.templates.error import TemplateError
+from collectagent.templates.rendered import Attributes
 
 _MAX_BYTES = 64 * 1024
 _OCTAL = re.compile(r"(?:0o?)?([0-7]{3})")

@@ -9,8 +9,8 @@ from typing import Any
 import pystache
 from pystache.parser import ParsingError
 
-from collectagent.apply.templates.error import TemplateError
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG, Document
+from collectagent.templates.error import TemplateError
 
 
 def check(template: Path) -> None:

@@ -7,9 +7,9 @@ import stat
 
 import pytest
 
-from collectagent.apply import templates
-from collectagent.apply.templates import TemplateError
+from collectagent import templates
 from collectagent.system.log import log
+from collectagent.templates import TemplateError
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 
