@@ -13,7 +13,7 @@ from pathlib import Path
 import daemon
 
 from collectagent.errors import ConfigError, Exit
-from collectagent.system import host
+from collectagent.system import installation
 from collectagent.system.files import explain
 from collectagent.system.log import Formatter, log
 
@@ -22,7 +22,7 @@ _LOG_BYTES = 4 * 2**20
 
 def detach(work: Callable[[], int], pidfile: Path, log_file: Path, umask: int = 0o022) -> int:
     """Returns in the caller once the pid is in its file, and in the daemon when the work ends."""
-    host.own_command()  # Found while the working directory is still the caller's.
+    installation.own_command()  # Found while the working directory is still the caller's.
     try:
         held = lock_pidfile(pidfile)
         handler = PrivateLog(log_file, maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8")

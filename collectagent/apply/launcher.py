@@ -6,15 +6,13 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-import collectagent
 from collectagent.apply.view import View
 from collectagent.metadata.document import Document, canonical
 from collectagent.state import workspace
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
-from collectagent.system import groups, host, process
+from collectagent.system import groups, installation, process
 from collectagent.system.control import Control
 from collectagent.system.log import log
 from collectagent.system.output import Output
@@ -36,7 +34,7 @@ class Launcher:
             space.write(f"source-{name}.json", canonical(document))
             for name, document in view.documents.items()
         ]
-        package = space.link("lib", "collectagent", Path(collectagent.__file__).parent)
+        package = space.link("lib", "collectagent", installation.package())
         inherited = os.environ.get("PYTHONPATH")
         return {
             workspace.VARIABLE: str(space.path),
@@ -77,9 +75,5 @@ class Launcher:
         time.sleep(0.05)
 
     def _commands(self, space: Workspace) -> list[str]:
-        """Under systemd, the directory of a virtual environment is not on the PATH."""
-        names = ["collectagent", "heat-config-notify"]
-        if os.environ.get("COLLECTAGENT_UNIT") and not space.for_another_user:
-            names.append("systemctl")  # See cli/systemctl.py.
-        command = host.own_command()
-        return list({str(space.link("bin", name, command)) for name in names}) if command else []
+        programs = installation.programs(for_another_user=space.for_another_user)
+        return list({str(space.link("bin", name, path)) for name, path in programs.items()})

@@ -13,7 +13,7 @@ from collectagent.config.loader import DEFAULT_FILE
 from collectagent.config.settings import Settings
 from collectagent.config.yaml_file import read_map
 from collectagent.errors import ConfigError
-from collectagent.system import host
+from collectagent.system import host, installation
 
 _DEFAULTS = {
     "config": DEFAULT_FILE,
@@ -63,7 +63,7 @@ class Target:
             )
 
     def _own_command(self) -> Path:
-        if not (command := host.own_command()):
+        if not (command := installation.own_command()):
             raise UsageError("cannot tell where the collectagent command is: give --command PATH")
         if self.image and command.is_relative_to(self.image.resolve()):
             return "/" / command.relative_to(self.image.resolve())

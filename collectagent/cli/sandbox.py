@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TextIO
 
 from collectagent.errors import ConfigError, Exit
-from collectagent.system import host
+from collectagent.system import installation
 from collectagent.system.files import explain, make_directory
 from collectagent.testing.sandbox import Received, Sandbox
 from collectagent.testing.sandbox.agent_settings import write_agent_settings
@@ -106,7 +106,7 @@ class _Follower:
 
 def _this_program() -> list[str]:
     """In full, because the other terminal may not have this one's PATH."""
-    command = host.own_command()
+    command = installation.own_command()
     return [str(command)] if command else [sys.executable, "-m", "collectagent"]
 
 

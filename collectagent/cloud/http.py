@@ -115,7 +115,7 @@ class Http:
         request.prepare_content_length(call.body)
         request.prepare_auth(None)  # From a user and password in the URL.
         if call.insecure not in self._adapters:
-            self._adapters[call.insecure] = Adapter(self._route.authorities, insecure=call.insecure)
+            self._adapters[call.insecure] = Adapter(self._route, insecure=call.insecure)
         proxy = "" if call.direct else self._proxy_for(call.url)
         response = self._adapters[call.insecure].send(
             request,

@@ -6,22 +6,22 @@ import functools
 import os
 import ssl
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
 
+from collectagent.cloud.route import Route
 from collectagent.errors import ConfigError
 
 
 class Adapter(HTTPAdapter):
     """Trusts the system's store and, beside it, the given authorities and REQUESTS_CA_BUNDLE."""
 
-    def __init__(self, authorities: Sequence[Path], *, insecure: bool) -> None:
+    def __init__(self, route: Route, *, insecure: bool) -> None:
         super().__init__(pool_maxsize=1)
-        self._authorities = authorities
+        self._route = route
         self._insecure = insecure
 
     def build_connection_pool_key_attributes(
@@ -50,7 +50,7 @@ class Adapter(HTTPAdapter):
             return context
         context.load_default_certs()
         bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-        for path in (*self._authorities, *([Path(bundle)] if bundle else [])):
+        for path in (*self._route.authorities, *([Path(bundle)] if bundle else [])):
             try:
                 context.load_verify_locations(*((None, path) if path.is_dir() else (path,)))
             except OSError as error:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -75,16 +74,6 @@ def boot_id() -> str:
 
 def now() -> Moment:
     return Moment(boot_id(), time.clock_gettime(time.CLOCK_BOOTTIME))
-
-
-@functools.cache
-def own_command() -> Path | None:
-    """Where `collectagent` is installed, whether or not that is on the PATH."""
-    started_as = Path(os.path.realpath(sys.argv[0]))
-    for path in (started_as, Path(sys.executable).with_name("collectagent")):
-        if path.name == "collectagent" and path.is_file():
-            return path
-    return None
 
 
 @functools.lru_cache  # Every poll asks for the same few, and pathlib is slow.

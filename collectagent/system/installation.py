@@ -1,0 +1,34 @@
+"""Where collectagent itself is installed, and what of it a hook is given."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from pathlib import Path
+
+import collectagent
+
+
+@functools.cache
+def own_command() -> Path | None:
+    """Where `collectagent` is installed, whether or not that is on the PATH."""
+    started_as = Path(os.path.realpath(sys.argv[0]))
+    for path in (started_as, Path(sys.executable).with_name("collectagent")):
+        if path.name == "collectagent" and path.is_file():
+            return path
+    return None
+
+
+def package() -> Path:
+    """What a hook imports as `collectagent`."""
+    return Path(collectagent.__file__).parent
+
+
+def programs(*, for_another_user: bool) -> dict[str, Path]:
+    """For a hook's PATH, by name. Under systemd, a virtual environment's directory is not on it."""
+    names = ["collectagent", "heat-config-notify"]
+    if os.environ.get("COLLECTAGENT_UNIT") and not for_another_user:
+        names.append("systemctl")  # See cli/systemctl.py.
+    command = own_command()
+    return dict.fromkeys(names, command) if command else {}
