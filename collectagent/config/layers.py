@@ -55,12 +55,27 @@ _SECTIONS: dict[str, dict[str, Reader]] = {
         "interrupted": read.one_of("fail", "rerun", "wait"),
         "timeout": read.interval,
         "hooks_dir": _FILES,
+        "withdrawn": read.one_of("finish", "stop"),
     },
+    "health": {"dir": read.file_path, "within": read.interval, "steady_for": read.duration},
+    "rollout": {
+        "etcd": read.several(read.url),
+        "at_once": read.count,
+        **dict.fromkeys(("group", "user", "password"), read.text),
+        **dict.fromkeys(("client_certificate", "client_key"), read.file_path),
+        **_SERVER,
+    },
+    "cfn_init": {"enabled": read.boolean, "config_sets": read.several(read.text)},
 }
 READERS: dict[str, Reader] = {
     "collectors": read.several(read.one_of(*SOURCES)),
     **dict.fromkeys(("polling_interval", "min_polling_interval", "hook_timeout"), read.interval),
-    **dict.fromkeys(("splay", "stop_grace"), read.duration),
+    **dict.fromkeys(("splay", "stop_grace", "cloud_init_timeout"), read.duration),
+    "on_failure": read.one_of("retry", "rollback"),
+    "missing_keys": read.one_of("warn", "fail"),
+    "drift": read.one_of("report", "repair"),
+    "reboot_command": read.command,
+    "metrics_file": read.file_path,
     "instance_id": read.text,
     **dict.fromkeys(("hooks_dir", "templates_dir", "render_root", "state_dir"), read.file_path),
     **dict.fromkeys(("ignore", "secrets"), read.several(read.metadata_path)),
@@ -72,8 +87,11 @@ READERS: dict[str, Reader] = {
 # Metadata never chooses what runs, nor a file whose content would be sent somewhere.
 _FROM_METADATA = {
     *("collectors", "polling_interval", "min_polling_interval", "splay"),
-    *(name for name in READERS if name.partition(".")[0] in REMOTE_SOURCES),
-} - {"cfn.heat_metadata_hint", "cfn.credential_file", "cfn.instance_identity", "cfn.dialect"}
+    *(name for name in READERS if name.partition(".")[0] in (*REMOTE_SOURCES, "rollout")),
+} - {
+    *("cfn.heat_metadata_hint", "cfn.credential_file", "cfn.instance_identity", "cfn.dialect"),
+    *("rollout.client_certificate", "rollout.client_key"),
+}
 
 
 class Layer(NamedTuple):

@@ -94,6 +94,30 @@ class Deployments(NamedTuple):
     interrupted: str = "fail"
     timeout: float = 4 * 3600
     hooks_dir: tuple[Path, ...] = ()
+    withdrawn: str = "finish"
+
+
+class Health(NamedTuple):
+    dir: Path
+    within: float = 60
+    steady_for: float = 0
+
+
+class Rollout(NamedTuple):
+    etcd: tuple[str, ...] = ()
+    group: str = ""
+    at_once: int = 1
+    ca_certificate: Path | None = None
+    client_certificate: Path | None = None
+    client_key: Path | None = None
+    user: str = ""
+    password: str = ""
+    timeout: float = 5
+
+
+class CfnInit(NamedTuple):
+    enabled: bool = False
+    config_sets: tuple[str, ...] = ("default",)
 
 
 class Settings(NamedTuple):
@@ -105,12 +129,21 @@ class Settings(NamedTuple):
     local: Local
     cfn: Cfn
     deployments: Deployments
+    health: Health
     heat: Heat = Heat()
     zaqar: Zaqar = Zaqar()
     request: Request = Request()
     ec2: InstanceData = InstanceData(f"{METADATA_SERVICE}/latest/meta-data")
     nova: InstanceData = InstanceData(f"{METADATA_SERVICE}/openstack/latest/meta_data.json")
     completion: Completion = Completion()
+    rollout: Rollout = Rollout()
+    cfn_init: CfnInit = CfnInit()
+    on_failure: str = "retry"
+    missing_keys: str = "warn"
+    drift: str = "report"
+    reboot_command: tuple[str, ...] = ("systemctl", "reboot")
+    cloud_init_timeout: float = 900
+    metrics_file: Path | None = None
     collectors: tuple[str, ...] = DEFAULT_COLLECTORS
     polling_interval: float = 30
     min_polling_interval: float = 0.4
@@ -151,4 +184,5 @@ def defaults() -> Settings:
         local=Local((system_path("/var/lib/os-collect-config/local-data"),)),
         cfn=Cfn(heat_metadata_hint=system_path("/var/lib/heat-cfntools/cfn-metadata-server")),
         deployments=Deployments(hooks_dir=tuple(map(system_path, agent_hooks))),
+        health=Health(system_path("/etc/collectagent/health.d")),
     )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,6 +53,23 @@ def boolean(value: Any) -> bool:
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ConfigError(f"{value!r} is neither true nor false")
     return word in ("true", "yes", "on", "1")
+
+
+def count(value: Any) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", text(value)):
+        raise ConfigError(f"{value!r} is not a whole number from 1 to 999999")
+    return int(text(value))
+
+
+def command(value: Any) -> tuple[str, ...]:
+    """A list of words, or a line that is split as a shell would. No shell runs it."""
+    try:
+        words = tuple(map(text, value) if isinstance(value, list) else shlex.split(text(value)))
+    except ValueError:
+        raise ConfigError("has a quote that is never closed") from None
+    if not words:
+        raise ConfigError("must be a command")
+    return words
 
 
 def file_path(value: Any, base: Path | None = None) -> Path:
