@@ -33,6 +33,7 @@ DROP_INS = {
     "os-collect-config": "compat.os_tools.collect",
     "os-refresh-config": "compat.os_tools.refresh",
     "os-apply-config": "compat.os_tools.apply",
+    "cfn-init": "compat.cfn.init",
     "cfn-hup": "compat.cfn.hup",
     "cfn-signal": "compat.cfn.signal",
     "cfn-get-metadata": "compat.cfn.get_metadata",
