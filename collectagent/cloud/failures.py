@@ -16,9 +16,11 @@ FAILURES = (OSError, ValueError, urllib3.exceptions.HTTPError, http.client.HTTPE
 TOO_SLOW = "check the route and the firewall, or raise the timeout"
 
 
-def was_dropped(error: requests.ConnectionError) -> bool:
+def was_dropped(error: BaseException) -> bool:
     drops = (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError)
-    return any(isinstance(cause, drops) for cause in _causes(error))
+    return isinstance(error, requests.ConnectionError) and any(
+        isinstance(cause, drops) for cause in _causes(error)
+    )
 
 
 def describe(error: BaseException, host: str) -> str:

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 import requests
+import tenacity
 
 from collectagent import __version__
 from collectagent.cloud import failures
-from collectagent.cloud.deadline import DeadlinePassed, deadline
+from collectagent.cloud.deadline import TimedAdapter, deadline
 from collectagent.cloud.reply import Reply
 from collectagent.cloud.route import Route as Route
-from collectagent.cloud.tls import Adapter
 from collectagent.errors import Unavailable
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG
 from collectagent.system.control import Control
 from collectagent.system.log import log
 
-_REDIRECTS = (301, 302, 303, 307, 308)
+REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 5
 _LONGEST_RETRY_AFTER = 600
+_PIECE = 256 * 1024
+_TRUST_FAILURES = (requests.exceptions.SSLError, requests.exceptions.ProxyError)
 
 
 class Call(NamedTuple):
@@ -38,13 +40,19 @@ class Call(NamedTuple):
     anonymous: bool = False  # It has no credentials to leak, so it may be sent to another host.
 
 
+Receiver = Callable[[Iterator[bytes]], None]
+
+
 class Http:
-    """Uses requests below its Session, which would add cookies, .netrc and redirects."""
+    """Uses requests below its Session, which would add cookies, .netrc and redirects.
+
+    It works on any thread. It tells systemd's watchdog of its waits only if it has a `control`.
+    """
 
     def __init__(self, route: Route | None = None, control: Control | None = None) -> None:
         self._route = route or Route()
-        self._control = control or Control()
-        self._adapters: dict[bool, Adapter] = {}
+        self._control = control
+        self._adapters: dict[bool, TimedAdapter] = {}
         self._proxies: dict[tuple[str, str], str] = {}  # Reading the environment is slow.
         self._quiet_until: dict[str, float] = {}
 
@@ -55,38 +63,50 @@ class Http:
 
     def close(self) -> None:
         """Drop the connections, so that the next ones read the CA certificates again."""
-        for adapter in self._adapters.values():
+        adapters, self._adapters, self._proxies = self._adapters, {}, {}
+        for adapter in list(adapters.values()):
             adapter.close()
-        self._adapters.clear()
-        self._proxies.clear()
 
     def send(self, call: Call) -> Reply:
         """Any status is a reply. Unavailable means that there was none."""
+        return self._send(call, None, call.timeout)
+
+    def download(self, call: Call, receive: Receiver, silence: float) -> Reply:
+        """As `send`, but the body of a success goes to `receive`, in pieces and of any size.
+
+        If the connection drops, `receive` may be called again with the body from its start.
+        The server may be silent for `silence` seconds at a time.
+        """
+        return self._send(call, receive, silence)
+
+    def _send(self, call: Call, receive: Receiver | None, silence: float) -> Reply:
         host = host_of(call.url)
         if time.monotonic() < self._quiet_until.get(host, 0):
             raise Unavailable(f"{host} is busy, and has asked for a pause (Retry-After)")
-        self._control.allow(call.timeout)
-        try:
-            with deadline(call.timeout):
-                reply = self._follow(call)
-        except DeadlinePassed:
-            self.close()
-            raise Unavailable(
-                f"{host} did not answer in full within {call.timeout:g} s: {failures.TOO_SLOW}"
-            ) from None
-        except failures.FAILURES as error:
-            if isinstance(error, (requests.exceptions.SSLError, requests.exceptions.ProxyError)):
-                self.close()  # A hook may be about to install the CA that is missing.
-            raise Unavailable(failures.describe(error, host)) from None
+        if self._control:
+            self._control.allow(call.timeout)
+        with deadline(call.timeout, silence) as limit:
+            try:
+                reply = self._follow(call, receive)
+            except failures.FAILURES as error:
+                if limit.passed:
+                    self.close()
+                    raise Unavailable(
+                        f"{host} did not answer in full within {call.timeout:g} s: "
+                        f"{failures.TOO_SLOW}"
+                    ) from None
+                if isinstance(error, _TRUST_FAILURES):
+                    self.close()  # A hook may be about to install the CA that is missing.
+                raise Unavailable(failures.describe(error, host)) from None
         log.debug("%s %s%s: %s", call.method, host, urlsplit(call.url).path, reply.status)
         if reply.status in (429, 503):
             self._quiet_until[host] = time.monotonic() + _retry_after(reply)
         return reply
 
-    def _follow(self, call: Call) -> Reply:
+    def _follow(self, call: Call, receive: Receiver | None) -> Reply:
         for _ in range(_MOST_REDIRECTS):
-            reply = self._exchange(call)
-            if not (call.follow and reply.status in _REDIRECTS and "Location" in reply.headers):
+            reply = self._exchange(call, receive)
+            if not (call.follow and reply.status in REDIRECTS and "Location" in reply.headers):
                 return reply
             target = urljoin(call.url, reply.headers["Location"])
             if not _may_follow(call, target, reply.status):
@@ -97,16 +117,13 @@ class Http:
             call = call._replace(url=target)
         raise Unavailable(f"{reply.host} redirects in a loop")
 
-    def _exchange(self, call: Call) -> Reply:
-        """A kept-alive connection may close just as it is used, so a drop gets one more try."""
-        try:
-            return self._attempt(call)
-        except requests.ConnectionError as error:
-            if not failures.was_dropped(error):
-                raise
-        return self._attempt(call)
-
-    def _attempt(self, call: Call) -> Reply:
+    # A server may close a kept-alive connection just as it is used, so a drop gets one more try.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(failures.was_dropped),
+        stop=tenacity.stop_after_attempt(2),
+        reraise=True,
+    )
+    def _exchange(self, call: Call, receive: Receiver | None) -> Reply:
         request = requests.PreparedRequest()
         # Set as it is, because requests would quote it anew and so break a signature.
         request.method, request.url = call.method, call.url
@@ -114,25 +131,24 @@ class Http:
         request.body = call.body
         request.prepare_content_length(call.body)
         request.prepare_auth(None)  # From a user and password in the URL.
-        if call.insecure not in self._adapters:
-            self._adapters[call.insecure] = Adapter(self._route, insecure=call.insecure)
+        if not (adapter := self._adapters.get(call.insecure)):
+            adapter = self._adapters[call.insecure] = TimedAdapter(
+                self._route, insecure=call.insecure
+            )
         proxy = "" if call.direct else self._proxy_for(call.url)
-        response = self._adapters[call.insecure].send(
-            request,
-            stream=True,
-            proxies={"all": proxy} if proxy else {},
-            # A dead address leaves half of the time for the host's next one.
-            timeout=(call.timeout / 2, call.timeout),
-        )
-        with response:
-            host = host_of(call.url)
-            return Reply(host, response.status_code, response.headers, _read(response, host))
+        proxies = {"all": proxy} if proxy else {}
+        with adapter.send(request, stream=True, proxies=proxies, timeout=call.timeout) as response:
+            reply = Reply(host_of(call.url), response.status_code, response.headers, b"")
+            if receive and reply.ok:
+                receive(response.iter_content(_PIECE))
+                return reply
+            return reply._replace(body=_read(response, reply.host))
 
     def _proxy_for(self, url: str) -> str:
         origin = urlsplit(url)[:2]
-        if origin not in self._proxies:
-            self._proxies[origin] = self._route.proxy_for(url)
-        return self._proxies[origin]
+        if (proxy := self._proxies.get(origin)) is None:
+            proxy = self._proxies[origin] = self._route.proxy_for(url)
+        return proxy
 
 
 def host_of(url: str) -> str:
@@ -156,7 +172,7 @@ def _read(response: requests.Response, host: str) -> bytes:
     if (response.raw.length_remaining or 0) > MAX_BYTES:
         raise too_big
     body = bytearray()
-    for chunk in response.iter_content(256 * 1024):
+    for chunk in response.iter_content(_PIECE):
         body += chunk
         if len(body) > MAX_BYTES:
             raise too_big
