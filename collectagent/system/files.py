@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from collectagent.metadata.document import MAX_BYTES
@@ -18,25 +19,42 @@ _LEFTOVER = re.compile(
 
 
 def write_atomically(
-    path: Path, data: bytes, mode: int = 0o600, owner: tuple[int, int] = (-1, -1)
+    path: Path,
+    data: bytes | Iterable[bytes],
+    mode: int = 0o600,
+    owner: tuple[int, int] = (-1, -1),
 ) -> None:
-    """After a crash the file is whole, old or new, and was never more open than `mode`."""
+    """After a crash the file is whole, old or new, and was never more open than `mode`.
+
+    `data` may come in chunks. Whatever their source raises is passed on as it is.
+    """
+    with partial_beside(path) as (partial, file):
+        for chunk in [data] if isinstance(data, (bytes, bytearray, memoryview)) else data:
+            with _naming(path):
+                _write_all(file, chunk)
+        with _naming(path):
+            if owner != (-1, -1):
+                os.fchown(file, *owner)
+            os.fchmod(file, mode)
+            os.fsync(file)
+            os.replace(partial, path)
+    _sync_directory(path.parent)
+
+
+@contextlib.contextmanager
+def partial_beside(path: Path) -> Iterator[tuple[Path, int]]:
+    """A new private file and its descriptor. It is removed, unless it has been renamed."""
     _remove_abandoned(path.parent)
     partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}-{os.urandom(8).hex()}")
+    with _naming(path):
+        file = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(data)
-            file.flush()
-            if owner != (-1, -1):
-                os.fchown(file.fileno(), *owner)
-            os.fchmod(file.fileno(), mode)
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    _sync_directory(path.parent)
+        yield partial, file
+    finally:
+        os.close(file)
+        if os.path.lexists(partial):
+            with contextlib.suppress(OSError):
+                partial.unlink()
 
 
 def remove_durably(path: Path) -> None:
@@ -76,6 +94,21 @@ def is_leftover(name: str) -> bool:
 
 def explain(error: OSError) -> str:
     return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """An error names the file that was meant, not a descriptor or a temporary name."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def _write_all(file: int, data: bytes | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(file, rest) :]
 
 
 def _remove_abandoned(directory: Path) -> None:

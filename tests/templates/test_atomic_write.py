@@ -1,0 +1,25 @@
+"""The atomic write, when its data comes in chunks."""
+
+import os
+
+import pytest
+
+from collectagent.system.files import write_atomically
+
+
+def test_chunks_are_joined(tmp_path):
+    write_atomically(tmp_path / "x", iter([b"a", b"", b"bc"]))
+    assert (tmp_path / "x").read_bytes() == b"abc"
+
+
+@pytest.mark.parametrize("error", [ValueError("bad"), ConnectionError("cut"), KeyboardInterrupt()])
+def test_a_source_that_fails_is_heard_as_it_is_and_changes_nothing(tmp_path, error):
+    def chunks():
+        yield b"new"
+        raise error
+
+    (tmp_path / "x").write_text("old")
+    with pytest.raises(type(error)) as caught:
+        write_atomically(tmp_path / "x", chunks())
+    assert caught.value is error
+    assert (os.listdir(tmp_path), (tmp_path / "x").read_text()) == (["x"], "old")
