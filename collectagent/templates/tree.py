@@ -16,6 +16,7 @@ from collectagent.system.files import explain, version_of
 from collectagent.system.log import log
 from collectagent.system.output import Output
 from collectagent.system.trust import require_trusted, require_trusted_entry
+from collectagent.templates import control_file, mustache
 from collectagent.templates.error import TemplateError
 from collectagent.templates.rendered import Attributes, Rendered
 
@@ -54,9 +55,8 @@ def render(
             if os.access(template, os.X_OK):
                 content = _run(template, document, control, timeout)
             else:
-                from collectagent.templates import mustache
-
-                content = mustache.render(template, document, partials or directory)
+                engine = mustache.Engine(partials or directory, control, timeout)
+                content = engine.render_file(template, document)
             relative = template.relative_to(directory)
             wanted = content if content or attributes.allow_empty else None
             files.append(Rendered(f"/{relative}", root / relative, wanted, attributes))
@@ -69,8 +69,6 @@ def validate(directory: Path) -> None:
         for template in _templates(directory):
             _attributes(template)
             if not os.access(template, os.X_OK):
-                from collectagent.templates import mustache
-
                 mustache.check(template)
 
 
@@ -107,8 +105,6 @@ def _attributes(template: Path) -> Attributes:
     path = template.with_name(template.name + CONTROL_SUFFIX)
     if not path.is_file():
         return Attributes()
-    from collectagent.templates import control_file
-
     return control_file.read(path)
 
 

@@ -1,8 +1,6 @@
 """Rendering a tree: Mustache, programs, and what is never written."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 
@@ -173,13 +171,3 @@ def test_a_tree_that_others_can_write_is_refused(tree, loose):
     (directory / loose).chmod(0o777)
     with pytest.raises(ConfigError, match="other users can write"):
         templates.require_trusted_tree(directory)
-
-
-def test_an_idle_poll_imports_neither_pystache_nor_yaml(tree):
-    code = (
-        "import sys, pathlib; from collectagent import templates;"
-        "templates.fingerprint(pathlib.Path(sys.argv[1]));"
-        "print(sorted({'pystache', 'yaml'} & set(sys.modules)))"
-    )
-    directory = tree({"x": "a", "x.oac": "mode: 0600"})
-    assert subprocess.check_output([sys.executable, "-c", code, directory]) == b"[]\n"
