@@ -24,6 +24,7 @@ COMMANDS = {
     "check": "validate settings, hooks and templates, and try each source",
     "render": "preview the templates as a diff",
     "signal": "send SUCCESS or FAILURE by hand",
+    "rollout": "show who holds the group's slots, or free one",
     "sandbox": "serve a file as Heat would, on loopback",
     "install-service": "put the systemd units, the settings and the directories in place",
     "heat-config-notify": "send a software deployment's result",
