@@ -18,6 +18,8 @@ class Route(NamedTuple):
     http_proxy: str = ""
     https_proxy: str = ""
     no_proxy: tuple[str, ...] = ()
+    client_certificate: Path | None = None  # Shown to any server that asks, so `of` sets none.
+    client_key: Path | None = None  # Unless it is in the certificate's file.
 
     @classmethod
     def of(cls, settings: Settings) -> Route:

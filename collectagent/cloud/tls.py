@@ -1,4 +1,4 @@
-"""Which certificates are trusted, and a requests adapter that trusts exactly those."""
+"""Which certificates are trusted and shown, and a requests adapter that uses exactly those."""
 
 from __future__ import annotations
 
@@ -43,6 +43,8 @@ class Adapter(HTTPAdapter):
     def _context(self) -> ssl.SSLContext:
         # Not create_default_context: from Python 3.13 that refuses many private authorities.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self._route.client_certificate:
+            _identify(context, self._route.client_certificate, self._route.client_key)
         if self._insecure:
             warnings.simplefilter("ignore", InsecureRequestWarning)
             context.check_hostname = False
@@ -59,3 +61,17 @@ class Adapter(HTTPAdapter):
                 )
                 raise ConfigError(f"cannot use the CA certificate {path}: {cause}") from None
         return context
+
+
+def _identify(context: ssl.SSLContext, certificate: Path, key: Path | None) -> None:
+    try:
+        # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        cause = error.strerror
+        if isinstance(error, ssl.SSLError):
+            cause = "they must belong together, and be in PEM form with no passphrase"
+        where = f"the key {key}" if key else "a key in the same file"
+        raise ConfigError(
+            f"cannot use the client certificate {certificate} with {where}: {cause}"
+        ) from None

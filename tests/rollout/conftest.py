@@ -1,0 +1,40 @@
+import contextlib
+import uuid
+
+import pytest
+
+from collectagent.config.settings import Rollout
+from collectagent.rollout import Semaphore
+from collectagent.testing.sandbox.etcd import Etcd
+from tests.cloud.guest import forget_this_machines_network
+from tests.rollout.relay import Relay
+
+
+@pytest.fixture
+def etcd():
+    with Etcd() as etcd:
+        yield etcd
+
+
+@pytest.fixture
+def group():
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def join(group, monkeypatch):
+    """Makes a member's semaphore, from URLs and any other settings."""
+    forget_this_machines_network(monkeypatch)
+    with contextlib.ExitStack() as stack:
+
+        def make(*urls, **settings):
+            settings = Rollout(urls, **{"group": group, "timeout": 30, **settings})
+            return stack.enter_context(contextlib.closing(Semaphore(settings)))
+
+        yield make
+
+
+@pytest.fixture
+def relay(etcd):
+    with Relay(etcd.url) as relay:
+        yield relay

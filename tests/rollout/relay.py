@@ -1,0 +1,54 @@
+"""The network between a member and any etcd, with the faults that a network has."""
+
+import contextlib
+import http.client
+from urllib.parse import urlsplit
+
+from collectagent.testing.sandbox import HANG_UP, Reply, Sandbox
+
+
+class Relay:
+    """`paths` lists what it was asked. `on_write` decides the fate of each transaction.
+
+    That is called with a function which delivers the transaction and returns etcd's reply.
+    """
+
+    def __init__(self, upstream):
+        self.paths = []
+        self.on_write = None
+        self.delayed = []
+        self._upstream = urlsplit(upstream).netloc
+        self._server = Sandbox(record=False)
+        self._server.intercept = self._answer
+        self.url = self._server.origin
+
+    def __enter__(self):
+        self._server.__enter__()
+        return self
+
+    def __exit__(self, *exception):
+        self._server.__exit__()
+
+    def lose_reply(self, deliver):
+        deliver()
+        return HANG_UP
+
+    def delay(self, deliver):
+        self.delayed.append(deliver)
+        return HANG_UP
+
+    def deliver_delayed(self):
+        assert self.delayed
+        while self.delayed:
+            assert self.delayed.pop()().status == 200
+
+    def _answer(self, request, _connection):
+        def deliver():
+            with contextlib.closing(http.client.HTTPConnection(self._upstream, timeout=30)) as etcd:
+                etcd.request("POST", request.target, request.body, dict(request.headers))
+                reply = etcd.getresponse()
+                return Reply(reply.status, reply.read())
+
+        self.paths.append(request.path)
+        fate = self.on_write if request.path.endswith("/txn") else None
+        return fate(deliver) if fate else deliver()

@@ -1,0 +1,5 @@
+from tests.rollout.contract import Contract
+
+
+class TestOnTheStandIn(Contract):
+    pass
