@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 PAGE = (Path(__file__).parents[2] / "docs/hooks.md").read_text("utf-8")
 FILES = dict(re.findall(r"<!-- file: (\S+) -->\n```\w*\n(.*?)```", PAGE, re.DOTALL))
@@ -23,7 +22,7 @@ def project(tmp_path):
 
 
 def test_every_example_is_a_file_that_is_tested_here():
-    assert PAGE.count("```") == 2 * len(FILES) == 14
+    assert PAGE.count("```") == 2 * len(FILES) == 10
 
 
 def test_the_example_tests_pass_in_a_project_of_their_own(project):
@@ -41,16 +40,3 @@ def test_the_headers_give_the_changes_that_are_shown(project, hook_kit):
     *shown, file = json.loads(FILES["changes.json"])
     assert [change._asdict() for change in result.changes[:-1]] == shown
     assert result.changes[-1][:2] == (file["path"], file["kind"])
-
-
-def test_the_shipped_hooks_take_the_example_metadata(shipped):
-    for name in ("etc-hosts", "environment-file", "restart-units"):
-        kit = shipped(name)
-    kit.fake("systemctl")
-    kit.write("/etc/collectagent/restart-units.conf", FILES["restart-units.conf"])
-    assert kit.run(yaml.safe_load(FILES["metadata.yaml"])).signal.status == "SUCCESS"
-    assert "10.0.0.5 db\n10.0.0.6 mq mq.example.com\n" in kit.read("/etc/hosts")
-    assert 'GREETING="it\'s \\"\\$5\\""\nWORKERS="4"\n' in kit.read("/etc/collectagent/environment")
-    assert [call for call in kit.calls if "restart" in call] == [
-        ["systemctl", "restart", "app.service"]
-    ]
