@@ -1,14 +1,17 @@
-"""The one atomic write, and bounded reads."""
+"""The one atomic write, its fallback for a file that cannot be replaced, and bounded reads."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from collectagent.metadata.document import MAX_BYTES
+from collectagent.system import xattrs
 
 PARTIAL_PREFIX = ".collectagent-partial-"
 _LEFTOVER = re.compile(
@@ -16,6 +19,7 @@ _LEFTOVER = re.compile(
     r"|rpm(new|save|orig)|pac(new|save)|apk-new)$",
     re.IGNORECASE,
 )
+_in_use: set[str] = set()  # The partial files that this process has not finished with.
 
 
 def write_atomically(
@@ -23,38 +27,79 @@ def write_atomically(
     data: bytes | Iterable[bytes],
     mode: int = 0o600,
     owner: tuple[int, int] = (-1, -1),
+    extended: Mapping[str, bytes] | None = None,
 ) -> None:
     """After a crash the file is whole, old or new, and was never more open than `mode`.
 
     `data` may come in chunks. Whatever their source raises is passed on as it is.
+    The file keeps its ACL, label and other extended attributes, unless `extended` gives them.
     """
     with partial_beside(path) as (partial, file):
         for chunk in [data] if isinstance(data, (bytes, bytearray, memoryview)) else data:
             with _naming(path):
                 _write_all(file, chunk)
         with _naming(path):
-            if owner != (-1, -1):
-                os.fchown(file, *owner)
-            os.fchmod(file, mode)
+            _set_access(file, mode, owner, xattrs.read(path) if extended is None else extended)
             os.fsync(file)
             os.replace(partial, path)
     _sync_directory(path.parent)
 
 
 @contextlib.contextmanager
+def trial_copy(
+    path: Path, data: bytes, mode: int, owner: tuple[int, int], beside: Path
+) -> Iterator[Path]:
+    """For a while, a hidden file that is what `write_atomically` would make of `path`."""
+    with _partial_name(beside) as partial:
+        with _naming(path), open(_create(partial), "wb", buffering=0) as file:
+            _write_all(file.fileno(), data)
+            _set_access(file.fileno(), mode, owner, xattrs.read(path))
+        yield partial
+
+
+def write_in_place(path: Path, data: bytes, mode: int, owner: tuple[int, int]) -> None:
+    """Keeps the inode, so a reader or a crash may meet a mix. `path` must go through no link."""
+    with _naming(path), open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as opened:
+        file = opened.fileno()
+        found = os.fstat(file)
+        if os.readlink(f"/proc/self/fd/{file}") != str(path) or not stat.S_ISREG(found.st_mode):
+            raise OSError(errno.EINVAL, "It is not a regular file")
+        if stat.S_IMODE(found.st_mode) & ~mode:
+            os.fchmod(file, found.st_mode & mode)
+        if owner != (found.st_uid, found.st_gid):
+            os.fchown(file, *owner)
+        try:  # The part that needs new space goes first, so that a full disk spoils nothing.
+            opened.seek(found.st_size)
+            _write_all(file, data[found.st_size :])
+        except OSError:
+            os.ftruncate(file, found.st_size)
+            raise
+        opened.seek(0)
+        _write_all(file, data[: found.st_size])
+        os.ftruncate(file, len(data))
+        if stat.S_IMODE(os.fstat(file).st_mode) != mode:
+            os.fchmod(file, mode)
+        os.fsync(file)
+
+
+def link_atomically(path: Path, destination: str, owner: tuple[int, int]) -> None:
+    with _naming(path), _partial_name(path) as partial:
+        os.symlink(destination, partial)
+        os.lchown(partial, *owner)
+        os.replace(partial, path)
+    _sync_directory(path.parent)
+
+
+@contextlib.contextmanager
 def partial_beside(path: Path) -> Iterator[tuple[Path, int]]:
     """A new private file and its descriptor. It is removed, unless it has been renamed."""
-    _remove_abandoned(path.parent)
-    partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}-{os.urandom(8).hex()}")
-    with _naming(path):
-        file = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        yield partial, file
-    finally:
-        os.close(file)
-        if os.path.lexists(partial):
-            with contextlib.suppress(OSError):
-                partial.unlink()
+    with _partial_name(path) as partial:
+        with _naming(path):
+            file = _create(partial)
+        try:
+            yield partial, file
+        finally:
+            os.close(file)
 
 
 def remove_durably(path: Path) -> None:
@@ -69,6 +114,19 @@ def make_directory(path: Path, mode: int = 0o700) -> None:
         make_directory(path.parent, 0o755)
         path.mkdir(mode, exist_ok=True)
         _sync_directory(path.parent)
+
+
+def make_directory_for(owner: tuple[int, int], path: Path, mode: int) -> None:
+    """In a parent that exists. It gets its name last, so that no crash leaves it the agent's."""
+    with _naming(path), _partial_name(path) as partial:
+        partial.mkdir(mode)
+        directory = os.open(partial, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            os.fchown(directory, *owner)
+        finally:
+            os.close(directory)
+        os.replace(partial, path)
+    _sync_directory(path.parent)
 
 
 def read_bounded(path: Path) -> bytes:
@@ -105,6 +163,33 @@ def _naming(path: Path) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
+@contextlib.contextmanager
+def _partial_name(path: Path) -> Iterator[Path]:
+    _remove_abandoned(path.parent)
+    partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}-{os.urandom(8).hex()}")
+    _in_use.add(partial.name)
+    try:
+        yield partial
+    finally:
+        if os.path.lexists(partial):
+            _discard(partial)
+        _in_use.remove(partial.name)
+
+
+def _create(partial: Path) -> int:
+    return os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+
+
+def _set_access(
+    file: int, mode: int, owner: tuple[int, int], extended: Mapping[str, bytes] | None
+) -> None:
+    if owner != (-1, -1):
+        os.fchown(file, *owner)
+    if extended is not None:
+        xattrs.give(file, extended, mode)
+    os.fchmod(file, mode)
+
+
 def _write_all(file: int, data: bytes | memoryview) -> None:
     rest = memoryview(data)
     while rest:
@@ -115,10 +200,18 @@ def _remove_abandoned(directory: Path) -> None:
     """What writers left when they were killed. It may hold secrets, and nothing else removes it."""
     with contextlib.suppress(OSError):
         for name in os.listdir(directory):
-            if name.startswith(PARTIAL_PREFIX):
+            if name.startswith(PARTIAL_PREFIX) and name not in _in_use:
                 writer = name.removeprefix(PARTIAL_PREFIX).partition("-")[0]
                 if writer == str(os.getpid()) or not os.path.exists(f"/proc/{writer}"):
-                    os.unlink(directory / name)
+                    _discard(directory / name)
+
+
+def _discard(partial: Path) -> None:
+    with contextlib.suppress(OSError):
+        try:
+            partial.unlink()
+        except IsADirectoryError:
+            partial.rmdir()
 
 
 def _sync_directory(path: Path) -> None:

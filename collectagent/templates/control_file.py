@@ -1,10 +1,16 @@
-"""`<template>.oac`: the mode and owner of a rendered file, and whether it may be empty."""
+"""`<template>.oac`: how a rendered file is checked and written, and with what mode and owner.
+
+It is read from YAML's nodes. That builds no value, so neither a tag nor an alias can do harm, and
+it keeps what os-apply-config's trees rely on: 400 is not '400', and a key may be repeated.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import grp
 import pwd
 import re
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,78 +20,138 @@ import yaml
 from collectagent.config import values
 from collectagent.errors import ConfigError
 from collectagent.system.log import log
-from collectagent.templates.error import TemplateError
-from collectagent.templates.rendered import Attributes
+from collectagent.templates.error import TemplateError, UnknownAccount
+from collectagent.templates.rendered import IN_PLACE, Attributes
 
 _MAX_BYTES = 64 * 1024
-_OCTAL = re.compile(r"(?:0o?)?([0-7]{3})")
-_DECIMAL_MODE = re.compile(rb"^mode *: *([1-7][0-7]{2})\b", re.MULTILINE | re.IGNORECASE)
+_OCTAL = re.compile(r"(?:0o)?([0-7]+)")
+_ACCOUNTS = ("owner", "group")
+_SHELL_SYNTAX = re.compile(r"\|\|?|&&|[12]?>>?(&[12]|/dev/null)?|<")
 
 
-def read(path: Path) -> Attributes:
+def read(path: Path, *, accounts: bool = True) -> Attributes:
+    """Without `accounts`, the owner and the group are neither looked up nor given."""
     with path.open("rb") as file:
         data = file.read(_MAX_BYTES + 1)
     found: dict[str, Any] = {}
-    for key, value in _parse(path, data).items():
-        name = str(key).lower().replace("-", "_")
+    for name, node in _parse(path, data).items():
         if name not in _READERS:
-            raise TemplateError(f"{path}: there is no key {key}: use {', '.join(_READERS)}")
+            raise TemplateError(f"{path}: there is no key {name}: use {', '.join(_READERS)}")
         try:
-            found[name] = _READERS[name](value)
+            if accounts or name not in _ACCOUNTS:
+                found[name] = _READERS[name](node)
         except ConfigError as error:
             raise TemplateError(f"{path}: {name}: {error}") from None
-    if (typed := _DECIMAL_MODE.search(data)) and found.get("mode") == int(typed[1]):
-        # Trees rely on both readings, so it cannot be refused.
-        advice = "%s: mode %d is decimal, and gives %04o: write a leading 0 for octal"
-        log.warning(advice, path, found["mode"], found["mode"])
+        except UnknownAccount as error:
+            raise UnknownAccount(f"{path}: {name}: {error}") from None
+        if (
+            name == "mode"
+            and re.fullmatch("[1-7][0-7]{2}", node.value)
+            and found[name] == int(node.value)
+        ):
+            # Trees rely on both readings, so it cannot be refused.
+            advice = "%s: mode %d is decimal, and gives %04o: write a leading 0 for octal"
+            log.warning(advice, path, found[name], found[name])
     return Attributes(**found)
 
 
-def _parse(path: Path, data: bytes) -> dict[Any, Any]:
+def without_accounts(data: bytes) -> bytes:
+    """The same control file with no owner or group, or as it is if it cannot be read."""
+    with contextlib.suppress(TemplateError, RecursionError):
+        written = _parse(Path(), data)
+        if written.keys() & _ACCOUNTS:
+            tag = "tag:yaml.org,2002:"
+            kept = [
+                (yaml.ScalarNode(f"{tag}str", k), v)
+                for k, v in written.items()
+                if k not in _ACCOUNTS
+            ]
+            return str(yaml.serialize(yaml.MappingNode(f"{tag}map", kept))).encode()
+    return data
+
+
+def _parse(path: Path, data: bytes) -> dict[str, yaml.Node]:
     if len(data) > _MAX_BYTES:
         raise TemplateError(f"{path} is larger than the limit of {_MAX_BYTES // 1024} KiB")
     try:
-        written = yaml.safe_load(data) or {}
+        root = yaml.compose(data, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise TemplateError(f"{path}, line {line}: not valid YAML ({error.problem})") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise TemplateError(f"{path} is not YAML text: save it as UTF-8") from None
-    if not isinstance(written, dict):
+    if root is None or not root.value or root.tag.endswith(":null"):
+        return {}
+    is_map = isinstance(root, yaml.MappingNode)
+    if not is_map or not all(isinstance(key, yaml.ScalarNode) for key, _ in root.value):
         raise TemplateError(f"{path} must hold lines of the form `mode: 0600`")
-    return written
+    return {key.value.lower().replace("-", "_"): value for key, value in root.value}
 
 
-def _mode(value: Any) -> int:
-    if isinstance(value, str) and (digits := _OCTAL.fullmatch(value.strip())):
-        return int(digits[1], 8)
-    if type(value) is not int or not 0 <= value <= 0o777:
-        raise ConfigError("must be from 0000 to 0777, with its leading 0, as in 0600")
-    return value
+def _text(node: yaml.Node) -> str:
+    if not isinstance(node, yaml.ScalarNode) or node.tag.endswith(":null"):
+        raise ConfigError("must be text")
+    return values.text(node.value)
 
 
-def _boolean(value: Any) -> bool:
-    return value if isinstance(value, bool) else values.boolean(values.text(value))
+def _number(node: yaml.Node) -> int | None:
+    """What YAML 1.1 makes of it, if that is a whole number."""
+    if isinstance(node, yaml.ScalarNode) and node.tag.endswith(":int"):
+        with contextlib.suppress(ValueError, IndexError):
+            return int(yaml.constructor.SafeConstructor().construct_yaml_int(node))
+    return None
+
+
+def _mode(node: yaml.Node) -> int:
+    if (number := _number(node)) is not None and 0 <= number <= 0o777:
+        return number
+    digits = _OCTAL.fullmatch(_text(node))
+    kind, mode = divmod(int(digits[1], 8), 0o10000) if digits else (-1, 0)
+    if kind << 12 == stat.S_IFLNK:
+        raise ConfigError("120000 asks for a symlink, and a template makes only a regular file")
+    if kind << 12 not in (0, stat.S_IFREG):
+        raise ConfigError("must be octal digits from 0000 to 7777, as in 0600")
+    return mode
 
 
 def _account(
     kind: str, by_name: Callable[[str], Any], by_id: Callable[[int], Any]
-) -> Callable[[Any], int]:
-    def find(value: Any) -> int:
-        name = values.text(value)
-        try:
-            return int(by_name(name)[2] if isinstance(value, str) else by_id(int(name))[2])
-        except (KeyError, ValueError, OverflowError):
-            if isinstance(value, str) and name.isascii() and name.isdigit():
-                return find(int(name))
-            raise ConfigError(f"there is no {kind} {name} on this machine") from None
+) -> Callable[[yaml.Node], int]:
+    def find(node: yaml.Node) -> int:
+        name, number = _text(node), _number(node)
+        if number is None:
+            with contextlib.suppress(KeyError):
+                return int(by_name(name)[2])
+        with contextlib.suppress(KeyError, ValueError, OverflowError):
+            return int(by_id(int(name) if number is None else number)[2])
+        raise UnknownAccount(
+            f"there is no {kind} {name} on this machine: make it in a hook that has "
+            "`# collectagent-stage: prepare`, which runs before the templates"
+        )
 
     return find
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+def _validator(node: yaml.Node) -> tuple[str, ...]:
+    is_list = isinstance(node, yaml.SequenceNode)
+    words = values.command([_text(item) for item in node.value] if is_list else _text(node))
+    if not any("%s" in word for word in words):
+        raise ConfigError("needs %s, which stands for the new file, as in `nginx -t -c %s`")
+    if not is_list and (syntax := next(filter(_SHELL_SYNTAX.fullmatch, words), None)):
+        raise ConfigError(f"no shell runs it, so {syntax} would be an argument: use sh -c '...'")
+    return words
+
+
+def _word(*words: str) -> Callable[[yaml.Node], str]:
+    return lambda node: values.one_of(*words)(re.sub("[_ ]", "-", _text(node)))
+
+
+_READERS: dict[str, Callable[[yaml.Node], Any]] = {
     "mode": _mode,
     "owner": _account("user", pwd.getpwnam, pwd.getpwuid),
     "group": _account("group", grp.getgrnam, grp.getgrgid),
-    "allow_empty": _boolean,
+    "allow_empty": lambda node: values.boolean(_text(node)),
+    "validate": _validator,
+    "missing_keys": _word("warn", "fail"),
+    "write": _word("replace", IN_PLACE),
 }

@@ -142,7 +142,7 @@ SAME = {
     "a stray closing tag": ({**GOOD, X: "{{/a}}"}, "-m m"),
     "a failing program": ({**GOOD, X: ("#!/bin/sh\nexit 3", 0o755)}, "-m m"),
     "a program without #!": ({**GOOD, X: ("echo", 0o755)}, "-m m"),
-    "mode 600": ({**GOOD, X: "", f"{X}.oac": "mode: 600"}, "-m m"),
+    "a space after a lone tag": ({**GOOD, X: "{{#b}} \nx\n{{/b}} \n"}, "-m m"),
     "an unknown key": ({**GOOD, X: "", f"{X}.oac": "colour: red"}, "-m m"),
     "an unknown owner": ({**GOOD, X: "", f"{X}.oac": "owner: no-such-user"}, "-m m"),
     "a list for a control file": ({**GOOD, X: "", f"{X}.oac": "[a]"}, "-m m"),
@@ -164,6 +164,7 @@ DIFFERENT = {
     "an unclosed section": ({X: "lost{{#b}}kept"}, (b"kept", "-rw-r--r--"), None),
     "a byte order mark": ({X: "\ufeffa"}, ("\ufeffa".encode(), "-rw-r--r--"), (b"a", "-rw-r--r--")),
     "a mode in quotes": ({X: "a", f"{X}.oac": "mode: '0600'"}, None, (b"a", "-rw-------")),
+    "mode 600": ({X: "a", f"{X}.oac": "mode: 600"}, None, (b"a", "-rw-------")),
     "mode 0": ({X: "", f"{X}.oac": "mode: 0"}, (b"", "-rw-r--r--"), (b"", "----------")),
     "binary output": ({X: ("#!/bin/sh\nprintf '\\377'", 0o755)}, None, (b"\xff", "-rw-r--r--")),
 }

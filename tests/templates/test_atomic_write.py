@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from collectagent.system.files import write_atomically
+from collectagent.system.files import PARTIAL_PREFIX, write_atomically
 
 
 def test_chunks_are_joined(tmp_path):
@@ -23,3 +23,14 @@ def test_a_source_that_fails_is_heard_as_it_is_and_changes_nothing(tmp_path, err
         write_atomically(tmp_path / "x", chunks())
     assert caught.value is error
     assert (os.listdir(tmp_path), (tmp_path / "x").read_text()) == (["x"], "old")
+
+
+def test_a_write_removes_what_a_dead_writer_left_but_spares_one_under_way(tmp_path):
+    def chunks():
+        write_atomically(tmp_path / "y", b"inner")
+        yield b"outer"
+
+    (tmp_path / f"{PARTIAL_PREFIX}99999999-a").mkdir()
+    (tmp_path / f"{PARTIAL_PREFIX}{os.getpid()}-b").touch()
+    write_atomically(tmp_path / "x", chunks())
+    assert sorted(os.listdir(tmp_path)) == ["x", "y"]

@@ -21,20 +21,6 @@ DOCUMENT = {
 }
 
 
-@pytest.fixture
-def tree(tmp_path):
-    def plant(files):
-        for name, content in files.items():
-            path = tmp_path / "templates" / name
-            path.parent.mkdir(0o755, parents=True, exist_ok=True)
-            data = content if isinstance(content, bytes) else content.encode()
-            path.write_bytes(data)
-            path.chmod(0o755 if data.startswith(b"#!") else 0o644)
-        return tmp_path / "templates"
-
-    return plant
-
-
 def contents(directory, document=DOCUMENT, **options):
     files = templates.render(directory, document, directory.parent / "root", **options)
     return {file.name: file.content for file in files}
@@ -171,3 +157,83 @@ def test_a_tree_that_others_can_write_is_refused(tree, loose):
     (directory / loose).chmod(0o777)
     with pytest.raises(ConfigError, match="other users can write"):
         templates.require_trusted_tree(directory)
+
+
+LEFTOVERS = [".x.swp", ".x.swn", "x~", ".bashrc~", "#x#", "x.bak", "x.oac.orig", "x.rpmnew", "._x"]
+MEANT = [".bashrc", ".ssh/config", ".gitconfig", ".save", "sw.conf"]
+
+
+def test_leftovers_are_passed_over_and_named_while_dot_files_render(tree):
+    directory = tree({f"etc/{name}": "a" for name in MEANT})
+    before = templates.fingerprint(directory)
+    tree({f"etc/{name}": b"\xff" for name in LEFTOVERS})
+    tree({".git/hooks/update.sample": "#!/bin/sh\nexit 1", "etc.old/x": "a"})
+    (directory / ".git").chmod(0o777)
+    (directory / "etc/.#x").symlink_to("root@host.1234")
+    assert templates.fingerprint(directory) == before
+    templates.require_trusted_tree(directory)
+    assert set(contents(directory)) == {f"/etc/{name}" for name in MEANT}
+    named = {os.path.basename(text.split()[0]) for text in templates.remarks_on(directory)}
+    assert named == {*LEFTOVERS, ".git", ".#x", "etc.old"}
+
+
+def test_a_control_file_shows_that_a_name_like_a_leftovers_is_meant(tree):
+    directory = tree({"a.disabled": "a", "a.disabled.oac": "", "b.tmp/c": "c", "b.tmp.oac": ""})
+    assert contents(directory) == {"/a.disabled": b"a", "/b.tmp/c": b"c"}
+    assert templates.remarks_on(directory) == []
+
+
+def test_a_linked_directory_and_a_stray_control_file_are_named(tree):
+    directory = tree({"etc/x": "a", "etc/y.oac": ""})
+    (directory / "opt").symlink_to("etc")
+    link, stray = templates.remarks_on(directory)
+    assert link.startswith(f"{directory}/opt is a link to a directory, and is not entered")
+    assert stray.startswith(f"{directory}/etc/y.oac controls nothing")
+
+
+def test_a_broken_link_for_a_control_file_does_not_mean_the_default_mode(tree):
+    directory = tree({"x": "secret"})
+    (directory / "x.oac").symlink_to("absent")
+    with pytest.raises(TemplateError, match=r"x\.oac is neither a file"):
+        contents(directory)
+
+
+def test_an_owner_that_is_yet_to_be_made_can_be_let_pass(tree):
+    directory = tree({"x": "{{a}}", "x.oac": "owner: no-such-user"})
+    with pytest.raises(templates.UnknownAccount):
+        templates.validate(directory)
+    templates.validate(directory, accounts=False)
+    assert len(templates.missing_keys_in(directory, {})) == 1
+
+
+MISSPELT = "{{nothing}}{{#absent}}{{gone}}{{/absent}}\n{{#hosts}}{{pi}}{{/hosts}}\n{{mpa.b}}"
+
+
+def test_a_missing_key_is_named_once_with_its_line_and_the_nearest_key(tree, tmp_path):
+    directory = tree({"x": MISSPELT + "{{>p}}", "p.mustache": "{{qqq}}"})
+    [file] = templates.render(directory, DOCUMENT, tmp_path)
+    assert file.warnings == (
+        f"{directory}/x, line 2: pi is not in the metadata (the nearest key is ip)",
+        f"{directory}/x, line 3: mpa.b is not in the metadata (the nearest key is map.b)",
+        f"{directory}/p.mustache, line 1: qqq is not in the metadata (nor is any key like it)",
+    )
+    tree({"program": "#!/bin/sh\nexit 1 # {{a}}"})
+    assert templates.missing_keys_in(directory, DOCUMENT) == list(file.warnings)
+
+
+@pytest.mark.parametrize(
+    ("setting", "control", "fails"),
+    [
+        ("fail", "", True),
+        ("warn", "missing_keys: fail", True),
+        ("fail", "missing-keys: Warn", False),
+    ],
+)
+def test_a_control_file_overrides_the_setting_for_missing_keys(tree, setting, control, fails):
+    directory = tree({"x": MISSPELT, "x.oac": control})
+    for attempt in (contents, templates.missing_keys_in):
+        if fails:
+            with pytest.raises(TemplateError, match=r"line 2: pi .* line 3: mpa\.b"):
+                attempt(directory, DOCUMENT, missing_keys=setting)
+        else:
+            assert attempt(directory, DOCUMENT, missing_keys=setting)

@@ -1,30 +1,18 @@
 """Control files, and putting a rendered file in place."""
 
 import grp
+import hashlib
 import os
 import pwd
 import stat
 
 import pytest
 
-from collectagent import templates
 from collectagent.system.log import log
-from collectagent.templates import TemplateError
+from collectagent.templates import TemplateError, control_file
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
-
-
-@pytest.fixture
-def rendered(tmp_path):
-    def render(text="new", control=None):
-        source = tmp_path / "templates/etc"
-        source.mkdir(parents=True, exist_ok=True)
-        (source / "x").write_text(text)
-        (source / "x.oac").write_bytes((control or "").encode())
-        [file] = templates.render(source.parent, {}, tmp_path / "root")
-        return file
-
-    return render
+ALIASES = ", ".join(f"&a{n + 1} {{<<: [{f'*a{n}, ' * 9}]}}" for n in range(16))
 
 
 @pytest.fixture
@@ -69,6 +57,16 @@ def test_an_existing_file_keeps_its_mode_unless_the_control_file_sets_one(render
         ('mode: "0600"', 0o600),
         ("mode: '640'", 0o640),
         ("mode: 0o600", 0o600),
+        ("mode: '000644'", 0o644),
+        ("mode: 000644", 0o644),
+        ("mode: '100755'", 0o755),
+        ("mode: 600", 0o600),
+        ("mode: '400'", 0o400),
+        ("mode: '44'", 0o044),
+        ("mode: 2750", 0o2750),
+        ("mode: 04755", 0o4755),
+        ("mode: 384", 0o600),
+        ("mode: 0755\nmode: 0600", 0o600),
         ("\ufeff# secret\r\n\r\nMode: 0600  \r\n", 0o600),
     ],
 )
@@ -86,13 +84,28 @@ def test_a_decimal_mode_keeps_its_old_meaning_with_a_warning(rendered, warnings)
 @pytest.mark.parametrize(
     ("control", "cause"),
     [
-        ("mode: 600", "with its leading 0"),
-        ("mode: 04755", "from 0000 to 0777"),
-        ("mode: true", "from 0000 to 0777"),
+        ("mode: 0648", "from 0000 to 7777"),
+        ("mode: 017777", "from 0000 to 7777"),
+        ("mode: -1", "from 0000 to 7777"),
+        ("mode: true", "from 0000 to 7777"),
+        ("mode: '120644'", "asks for a symlink"),
+        ("mode: !!bool x", "from 0000 to 7777"),
+        ("mode: !!int ''", "from 0000 to 7777"),
+        ("mode: !!timestamp x", "from 0000 to 7777"),
+        ("mode: !!int [1]", "must be text"),
+        ("mode:", "must be text"),
+        ("[a]: 1", "lines of the form"),
+        (f"mode: [&a0 {{x: y}}, {ALIASES}]", "must be text"),
+        (f"validate: [&a0 x, {ALIASES}]", "must be text"),
+        ("validate: nginx -t", "needs %s"),
+        ("validate: cat %s | grep x", "no shell runs it"),
+        ("validate: sh -c 'cat %s", "never closed"),
+        ("write: over", "not one of replace, in-place"),
+        ("missing_keys: no", "not one of warn, fail"),
         ("mode:0600", "lines of the form"),
         ("body: x", "there is no key body"),
         ("allow_empty: maybe", "neither true nor false"),
-        ("owner: no-such-user", "there is no user no-such-user"),
+        ("owner: no-such-user", "there is no user no-such-user.*collectagent-stage: prepare"),
         ("group: 99999999999999999999", "there is no group"),
         ("owner: [root]", "must be text"),
         ("mode: 0600\n\towner: root", "line 2: not valid YAML"),
@@ -160,3 +173,15 @@ def test_the_digest_covers_the_content_and_the_control_file(rendered):
     cases = [("a", ""), ("b", ""), ("a", "mode: 0600"), ("", ""), ("", "allow_empty: no")]
     assert len({rendered(*case).digest for case in cases}) == len(cases)
     assert rendered("a", "# a comment").digest == rendered("a").digest
+
+
+def test_the_digest_is_the_one_that_stored_states_hold(rendered):
+    control = "mode: 0600\nowner: root\nwrite: in-place\nvalidate: cat %s"
+    assert rendered("a", control).digest == hashlib.sha256(b"384 0 None\na").hexdigest()
+    assert rendered("", "allow_empty: no").digest == hashlib.sha256(b"absent").hexdigest()
+
+
+def test_a_control_file_loses_its_accounts_and_nothing_else(rendered):
+    rest = "mode: 04755\nvalidate: [sh, -n, '%s']\n"
+    without = control_file.without_accounts(f"Owner: no-such-user\n{rest}group: 7".encode())
+    assert rendered(control=without).attributes == rendered(control=rest).attributes

@@ -7,14 +7,16 @@ import os
 import sys
 from pathlib import Path
 
-from collectagent import __version__
+from collectagent import __version__, templates
 from collectagent.compat.os_tools import keys, logs
 from collectagent.compat.os_tools.json_files import read_value
 from collectagent.errors import AgentError, ConfigError
 from collectagent.metadata.document import Document, as_text
 from collectagent.metadata.merge import merge
+from collectagent.system.control import Control
 from collectagent.system.host import system_path
 from collectagent.system.log import log, secrets, set_up
+from collectagent.templates import mustache
 
 _NOT_A_BOOLEAN = 255
 _TEMPLATE_ROOTS = (
@@ -29,6 +31,10 @@ _FALLBACKS = (
 )
 _LIST = "/var/lib/os-collect-config/os_config_files.json"
 _BACKUP_LIST = "/var/run/os-collect-config/os_config_files.json"
+
+
+class _Engine(mustache.Engine):
+    trims_lone_tags = False  # The original keeps the line of a tag that has a space after it.
 
 
 def main(argv: list[str]) -> int:
@@ -93,16 +99,18 @@ def _print_key(document: Document, options: argparse.Namespace) -> None:
 
 
 def _install(document: Document, options: argparse.Namespace) -> None:
-    from collectagent import templates  # Scripts ask for many keys, and need none of this.
-    from collectagent.system.control import Control
-
     secrets.learn("metadata", document)
     context = keys.subhash(document, options.subhash)
     directory, root, control = Path(options.templates), Path(options.output), Control()
     if not options.templates:  # Path would take it for the current directory.
         return
     with control.listening():
-        files = templates.render(directory, context, root, control=control, partials=Path())
+        files = templates.render(
+            directory, context, root, control=control, partials=Path(), engine=_Engine
+        )
+        # The original's --validate needs no right to write, and knows no validator.
+        vetted = (file for file in files if file.attributes.validate or not options.validate)
+        templates.vet(vetted, control=control)
         for file in () if options.validate else files:
             if difference := file.difference():
                 verb = "deleting" if file.content is None else "writing"
