@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 from collectagent.config import layers, values
 from collectagent.config.layers import Layer
 from collectagent.config.resolve import resolve
-from collectagent.config.settings import BLOCK, Settings
+from collectagent.config.settings import BLOCK, HeatLocal, Settings
 from collectagent.errors import ConfigError, DocumentError
-from collectagent.metadata.document import Document, parse
+from collectagent.metadata.document import Document, digest, parse
 from collectagent.metadata.merge import merge
 from collectagent.system.files import explain, read_bounded, version_of
 from collectagent.system.host import system_path
@@ -28,6 +28,7 @@ class Loader:
     def __init__(self, file: Path | None = None, flags: Mapping[str, Any] | None = None) -> None:
         self.file = file and file.absolute()  # A daemon reloads it from another directory.
         self._flags = layers.from_person("the command line", flags or {})
+        self._boot: tuple[object, str, Document] | None = None
         self.reload()
 
     def reload(self) -> None:
@@ -48,19 +49,39 @@ class Loader:
         except OSError as error:
             raise ConfigError(f"cannot read the settings file {explain(error)}") from None
 
-    def load(self, polled: Document) -> Settings:
-        """Boot data may be written after the agent has started, so it is looked at each time."""
-        boot_files, hint = self.local.heat_local.path, self.local.cfn.heat_metadata_hint
-        key = (polled, [version_of(path) for path in (*boot_files, hint) if path])
+    def load(self, polled: Document, boot_data: bool = True) -> Settings:
+        """Boot data may be written after the agent has started, so it is looked at each time.
+
+        Without `boot_data` it supplies no setting and is no source, as befits another server's.
+        """
+        block = self._read_boot()[1] if boot_data else {}
+        hint = self.local.cfn.heat_metadata_hint
+        key = (polled, boot_data, block, hint and version_of(hint))
         if not self._cached or self._cached[0] != key:
-            block = (read_boot_data(boot_files) or {}).get(BLOCK)
-            boot = layers.from_metadata(block if isinstance(block, dict) else {}, polled=False)
+            boot = layers.from_metadata(block, polled=False)
             stack = [boot, layers.from_metadata(polled, polled=True), *self._own]
             settings = resolve(stack)
             if hint and not settings.cfn.metadata_url and settings.cfn.path:
                 settings = resolve([*stack, hint_layer(hint)])
+            if not boot_data:
+                others = tuple(name for name in settings.collectors if name != "heat_local")
+                settings = settings._replace(heat_local=HeatLocal(), collectors=others)
             self._cached = key, settings
         return self._cached[1]
+
+    def boot_mark(self) -> str:
+        """A digest of the boot data, whatever its layout and its copies. Empty if there is none."""
+        return self._read_boot()[0]
+
+    def _read_boot(self) -> tuple[str, Document]:
+        """The boot data's digest, and its block of settings."""
+        files = self.local.heat_local.path
+        versions = [version_of(path) for path in files]
+        if not self._boot or self._boot[0] != versions:
+            data = read_boot_data(files)
+            mark, block = ("", None) if data is None else (digest(data), data.get(BLOCK))
+            self._boot = versions, mark, block if isinstance(block, dict) else {}
+        return self._boot[1:]
 
 
 def may_name_state_dir() -> bool:

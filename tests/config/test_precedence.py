@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -34,11 +35,13 @@ def test_a_section_is_put_together_setting_by_setting(guest):
     assert (cfn.timeout, cfn.stack_name, cfn.path) == (3, "new", (("Config", "Metadata"),))
 
 
-def test_metadata_supplies_nothing_but_sources_credentials_and_intervals(guest):
+def test_metadata_supplies_nothing_but_sources_the_rollout_and_intervals(guest):
     supplied = {
         name for name in layers.READERS if layers.from_metadata({name: ""}, polled=True).values
     }
-    remote = {name for name in supplied if name.startswith(("cfn.", "heat.", "request.", "zaqar."))}
+    sections = ("cfn.", "heat.", "request.", "zaqar.", "rollout.")
+    remote = {name for name in supplied if name.startswith(sections)}
+    assert "rollout.etcd" in remote
     assert supplied - remote == {"collectors", "polling_interval", "min_polling_interval", "splay"}
     block = {
         "command": "touch /tmp/x",
@@ -50,6 +53,9 @@ def test_metadata_supplies_nothing_but_sources_credentials_and_intervals(guest):
         "cfn": {"credential_file": "/etc/shadow", "heat_metadata_hint": "/etc/shadow"},
         "cfn.instance_identity": True,
         "cfn.dialect": "heat",
+        "rollout": {"client_certificate": "/etc/shadow", "client_key": "/etc/shadow"},
+        "reboot_command": "touch /tmp/x",
+        "cfn_init": {"enabled": True},
         "zaqar": {"use_websockets": True},
         "heat": "not a section",
     }
@@ -171,3 +177,26 @@ def test_relative_paths_mean_the_same_from_any_directory(guest, tmp_path, monkey
     assert loader.local.hooks_dir == tmp_path / "etc/collectagent/hooks"
     assert loader.local.local.path == (tmp_path / "etc/data",)
     assert loader.local.state_dir == tmp_path / "state"
+
+
+def test_the_boot_mark_follows_what_the_boot_data_says_and_not_its_layout(guest, tmp_path):
+    loader = Loader()
+    assert loader.boot_mark() == ""
+    guest.boot.write_text('{"a": 1, "b": 2}')
+    first = loader.boot_mark()
+    copy = tmp_path / "var/lib/cloud/data/cfn-init-data"
+    copy.parent.mkdir(parents=True)
+    copy.write_text(json.dumps({"b": 2, "a": 1}, indent=2))
+    assert loader.boot_mark() == first != ""
+    guest.boot.write_text('{"a": 1, "b": 33}')
+    assert loader.boot_mark() not in ("", first)
+
+
+@pytest.mark.parametrize("file", ["", "heat_local: {merge: true}", "collectors: heat_local local"])
+def test_another_servers_boot_data_supplies_nothing_and_is_no_source(guest, file):
+    guest.load(file, boot={"cfn": CFN, "splay": 5})
+    loader = Loader()
+    without = loader.load({}, boot_data=False)
+    assert (without.splay, without.cfn.credentials) == (0, ())
+    assert active_sources(without) == ["local"]
+    assert loader.load({}).splay == 5

@@ -56,7 +56,7 @@ class IniLoader(Loader):
     def stale(self) -> bool:
         return self._versions() != self._read_at
 
-    def load(self, polled: Document) -> Settings:
+    def load(self, polled: Document, boot_data: bool = True) -> Settings:
         if self.stale:
             try:
                 self.reload()
