@@ -6,13 +6,16 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from collectagent.system import host
 
 TERM_TO_KILL = 5.0
 RUN_VARIABLE = "COLLECTAGENT_RUN"  # In the environment of every hook and deployment.
+_START_VARIABLE = "COLLECTAGENT_START"
+_RECORD_SIZE = 80
+_GROUP, _SESSION, _STARTED = 2, 3, 19  # Places in what `_stat` gives.
 
 
 def end_group(leader: int, pause: Callable[[], object]) -> None:
@@ -31,24 +34,66 @@ def end_group(leader: int, pause: Callable[[], object]) -> None:
             pause()
 
 
+class Record:
+    """A pid file that leads to a child at every moment of its life, whenever the agent dies.
+
+    Until the pid is known, the file holds a mark that the child carries in its environment.
+    """
+
+    def __init__(self, pid_file: Path) -> None:
+        self._mark = os.urandom(8).hex()
+        self._path = pid_file
+        self._file = os.open(pid_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+
+    def starting(self) -> dict[bytes, bytes]:
+        """What to add to the child's environment."""
+        self._write(f"{_START_VARIABLE}={self._mark}")
+        return {_START_VARIABLE.encode(): self._mark.encode()}
+
+    def started(self, pid: int) -> None:
+        """It may have ended already, and left others in its session."""
+        with contextlib.suppress(OSError):  # The mark still leads to it.
+            self._write(_signature(pid, _stat(pid)))
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _write(self, text: str) -> None:
+        try:
+            os.pwrite(self._file, text.ljust(_RECORD_SIZE).encode(), 0)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._path)) from None
+
+
 def signature(pid: int) -> str:
     """Names a living process in a way that a reused pid cannot match; empty if there is none."""
-    fields = _status(pid)
-    return f"{pid} {fields[19].decode()} {host.boot_id()}" if fields else ""
+    return _signature(pid, _status(pid))
 
 
 def leader_in(pid_file: Path) -> int | None:
-    """The process whose signature the file holds, while it or any of its session is running."""
+    """The process that the file leads to, while it or any of its session is running."""
     try:
-        recorded = pid_file.read_text()
-        pid = int(recorded.split()[0])
+        recorded = pid_file.read_text().split()
+        if recorded[0].startswith(_START_VARIABLE):
+            return _first_session_with(recorded[0])
+        pid = int(recorded[0])
     except (OSError, ValueError, IndexError):
         return None
     if living := signature(pid):
-        return pid if living == recorded else None
-    # With its agent gone, a script dies at its next `echo`, and its children work on.
-    this_boot = recorded.split()[2:] == host.boot_id().split()
-    return pid if this_boot and any(map(_is_in_a_run, _session(pid))) else None
+        return pid if living.split() == recorded else None
+    # With its agent gone, a script dies at its next `echo`, and its children work on. But the
+    # pid of a leader that has ended may since have led somebody else's session.
+    this_boot = recorded[2:] == host.boot_id().split()
+    return pid if this_boot and any(_has(p, f"{RUN_VARIABLE}=") for p in _session(pid)) else None
+
+
+def _signature(pid: int, fields: list[bytes]) -> str:
+    return f"{pid} {fields[_STARTED].decode()} {host.boot_id()}" if fields else ""
+
+
+def _first_session_with(mark: str) -> int | None:
+    found = [(int(f[_STARTED]), pid, int(f[_SESSION])) for pid, f in _living() if _has(pid, mark)]
+    return min(found)[2] if found else None
 
 
 def _groups_in_session(leader: int) -> set[int]:
@@ -58,22 +103,31 @@ def _groups_in_session(leader: int) -> set[int]:
 
 def _session(leader: int) -> dict[int, int]:
     """Each member's group, by its pid."""
-    statuses = ((int(name), _status(int(name))) for name in os.listdir("/proc") if name.isdigit())
-    return {pid: int(fields[2]) for pid, fields in statuses if fields and int(fields[3]) == leader}
+    return {pid: int(f[_GROUP]) for pid, f in _living() if int(f[_SESSION]) == leader}
 
 
-def _is_in_a_run(pid: int) -> bool:
-    """The pid of a leader that has ended may since have led somebody else's session."""
+def _living() -> Iterator[tuple[int, list[bytes]]]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return ((pid, fields) for pid in pids if (fields := _status(pid)))
+
+
+def _has(pid: int, variable: str) -> bool:
     try:
-        return f"{RUN_VARIABLE}=".encode() in Path(f"/proc/{pid}/environ").read_bytes()
+        return variable.encode() in Path(f"/proc/{pid}/environ").read_bytes()
     except OSError:
         return False
 
 
 def _status(pid: int) -> list[bytes]:
-    """The fields of proc(5)'s stat from the state on, or none for a process that has ended."""
+    """No fields for a process that has ended."""
+    fields = _stat(pid)
+    return [] if not fields or fields[0] in b"ZX" else fields
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields of proc(5)'s stat, from the state on."""
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            return file.read().rpartition(b")")[2].split()
     except OSError:
         return []
-    return [] if not fields or fields[0] in b"ZX" else fields

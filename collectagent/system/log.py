@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any, TextIO
 
@@ -24,6 +25,7 @@ class Secrets:
     """The documents whose secrets are masked. They are searched only when something is said."""
 
     def __init__(self) -> None:
+        self._lock = threading.RLock()  # Any thread may log.
         self._documents: dict[str, Any] = {}
         self._listed: Sequence[Pattern] = ()
         self._redactor: Redactor | None = None
@@ -31,24 +33,27 @@ class Secrets:
 
     def learn(self, slot: str, document: Any) -> None:
         """A slot holds one document, so that a long life does not pile them up."""
-        if self._documents.get(slot) != document:
-            self._redactor = None
-        self._documents[slot] = document
+        with self._lock:
+            if self._documents.get(slot) != document:
+                self._redactor = None
+            self._documents[slot] = document
 
     def list_paths(self, listed: Sequence[Pattern]) -> None:
-        if listed != self._listed:
-            self._listed, self._redactor, self._searched = listed, None, []
+        with self._lock:
+            if listed != self._listed:
+                self._listed, self._redactor, self._searched = listed, None, []
 
     @property
     def redactor(self) -> Redactor:
-        if self._redactor is None:
-            earlier, self._searched = self._searched, []
-            for held in self._documents.values():
-                for document in held if isinstance(held, list) else [held]:
-                    self._searched.append((document, self._search(document, earlier)))
-            found = (secret for _, each in self._searched for secret in each)
-            self._redactor = Redactor(found, self._listed)
-        return self._redactor
+        with self._lock:
+            if self._redactor is None:
+                earlier, self._searched = self._searched, []
+                for held in self._documents.values():
+                    for document in held if isinstance(held, list) else [held]:
+                        self._searched.append((document, self._search(document, earlier)))
+                found = (secret for _, each in self._searched for secret in each)
+                self._redactor = Redactor(found, self._listed)
+            return self._redactor
 
     def _search(self, document: Any, earlier: list[tuple[Any, list[str]]]) -> list[str]:
         """One document stands in several slots in turn, and comparing is far quicker."""

@@ -1,4 +1,4 @@
-"""The one process runner."""
+"""The one process runner. It is safe to use while other threads run."""
 
 from __future__ import annotations
 
@@ -11,16 +11,21 @@ import pwd
 import selectors
 import signal
 import subprocess
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from collectagent.system import groups
+from collectagent.system import groups, programs
 from collectagent.system.control import SYSTEMD_VARIABLES, Control
 from collectagent.system.output import Output
+from collectagent.system.programs import saved_wrongly, why_unrunnable
+
+__all__ = ["Command", "Result", "run", "saved_wrongly", "why_unrunnable"]
 
 _TICK = 0.05
+_ASK_EVERY = 1.0
 _PIPE_SIZE = 64 * 1024
 _F_GETPIPE_SZ = 1032  # Python 3.9's fcntl has no name for it.
 _draining: list[subprocess.Popen[bytes]] = []
@@ -37,6 +42,8 @@ class Command(NamedTuple):
     grace: float = 0  # How long it may go on once the agent has been told to stop.
     shell: str | None = "/bin/sh"  # Runs a script that has no `#!` line.
     pid_file: Path | None = None  # Written before the program starts; see groups.leader_in.
+    # Asked about once a second, on the caller's thread, and may be slow. True ends the program.
+    cancelled: Callable[[], bool] | None = None
 
 
 class Result(NamedTuple):
@@ -44,6 +51,7 @@ class Result(NamedTuple):
     problem: str = ""  # How it failed, worded to follow its name. Empty on success.
     timed_out: bool = False
     interrupted: bool = False
+    cancelled: bool = False
 
 
 def run(
@@ -74,32 +82,46 @@ def _supervise(
     tick: Callable[[], object],
 ) -> Result:
     timeout_at, stop_at = time.monotonic() + command.timeout, math.inf
+    ask_at, cancelled = time.monotonic() + _ASK_EVERY, False
     while (status := child.poll()) is None:
         now = time.monotonic()
         if control.stopping:
             stop_at = min(stop_at, now + command.grace)
-        if now >= min(timeout_at, stop_at):
+        if cancelled or now >= min(timeout_at, stop_at):
             control.allow(2 * groups.TERM_TO_KILL)
             groups.end_group(child.pid, pipes.pump)
             # Whatever it exited with after TERM, it did not finish its work.
             status = child.poll() or -signal.SIGTERM
+            if cancelled:
+                return Result(status, "was cancelled", cancelled=True)
             if now >= timeout_at:
                 return Result(status, f"timed out after {command.timeout:g} s", timed_out=True)
             return Result(status, "was interrupted because the agent stopped", interrupted=True)
+        if command.cancelled and now >= ask_at and not control.stopping:
+            with pipes.pumped_meanwhile():
+                cancelled = command.cancelled()
+            ask_at = time.monotonic() + _ASK_EVERY
         control.beat()
         tick()
         pipes.pump()
     if status < 0:
         problem = f"was killed by signal {-status} ({signal.strsignal(-status)})"
         return Result(status, problem, interrupted=control.stopping)
-    return Result(status, f"exited with status {status}" if status else "")
+    problem = f"exited with status {status}" if status else ""
+    # `env` has started, and only then found its interpreter missing.
+    if status == 127 and (cause := why_unrunnable(command.argv[0], command.env.get("PATH"))):
+        problem += f" ({cause})"
+    return Result(status, problem)
 
 
 def _start(
     command: Command, stdout: Output | None, stderr: Output | None
 ) -> subprocess.Popen[bytes]:
     dropped = (*SYSTEMD_VARIABLES, *command.unset)
-    env = {name: value for name, value in os.environ.items() if name not in dropped}
+    env = dict(os.environb)
+    for name in dropped:
+        env.pop(os.fsencode(name), None)
+    added = dict(command.env)
     options: dict[str, Any] = {
         "cwd": command.cwd,
         "start_new_session": True,
@@ -108,66 +130,63 @@ def _start(
         "stderr": stderr and (subprocess.STDOUT if stderr is stdout else subprocess.PIPE),
     }
     if (user := command.user) and user.pw_uid != os.geteuid():
-        env = {n: v for n, v in env.items() if n in ("PATH", "LANG", "TZ", "PYTHONPATH")}
-        env |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+        env = {n: v for n, v in env.items() if n in (b"PATH", b"LANG", b"TZ", b"PYTHONPATH")}
+        added = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, **added}
         others = os.getgrouplist(user.pw_name, user.pw_gid)
         options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": others}
-    options["env"] = {**env, **command.env}
-    with contextlib.ExitStack() as stack:
-        if command.pid_file:
-            record = os.open(command.pid_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-            stack.callback(os.close, record)
-            _reserve(record, command.pid_file)
-            # The child writes it, so that no moment exists in which it runs unrecorded.
-            options["preexec_fn"] = lambda: os.write(record, groups.signature(os.getpid()).encode())
-        try:
-            return subprocess.Popen(command.argv, **options)
-        except OSError as error:
-            if error.errno != errno.ENOEXEC or not command.shell or _misread(command.argv[0]):
-                raise
-        return subprocess.Popen([command.shell, *command.argv], **options)
+    options["env"] = env | {_encoded(name): _encoded(value) for name, value in added.items()}
+    if not command.pid_file:
+        return _spawn(command, options)
+    with contextlib.closing(groups.Record(command.pid_file)) as record:
+        options["env"] |= record.starting()
+        child = _spawn(command, options)
+        record.started(child.pid)
+        return child
 
 
-def _reserve(record: int, path: Path) -> None:
-    """Meets a full disk in the agent, since the child could not say what had gone wrong."""
+def _spawn(command: Command, options: Mapping[str, Any]) -> subprocess.Popen[bytes]:
+    program, *arguments = command.argv
+    argv: list[str | bytes] = [program, *map(_encoded, arguments)]
     try:
-        os.pwrite(record, b" ", 0)
+        return subprocess.Popen(argv, **options)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        if (
+            error.errno != errno.ENOEXEC
+            or not command.shell
+            or programs.why_not_for_a_shell(program)
+        ):
+            raise
+    return subprocess.Popen([command.shell, *argv], **options)
 
 
-def saved_wrongly(start: bytes) -> str:
-    """Why neither the kernel nor a shell would read a script as its author meant."""
-    if start.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
-        return "it begins with a byte order mark (BOM): save it as UTF-8 without one"
-    first = start.partition(b"\n")[0]
-    if b"\r" in first and b"\0" not in first:
-        return "it has Windows line ends (CRLF): save it with LF"
-    return ""
-
-
-def _misread(program: str) -> str:
-    try:
-        with open(program, "rb") as file:
-            first = file.readline(512)
-    except OSError:
-        return ""
-    if problem := saved_wrongly(first):
-        return problem
-    if b"\0" in first:
-        return "it is not a program for this machine"
-    if first.startswith(b"#!"):
-        return f"its interpreter ({first.decode(errors='replace').strip()}) is missing or unusable"
-    return ""
+def _encoded(text: str) -> bytes:
+    """UTF-8 under any locale. But a file's name, alone or in a list like PATH, stays its name."""
+    if text.isascii():
+        return text.encode()
+    return b":".join(
+        os.fsencode(part)
+        if part.startswith("/") and os.path.lexists(part)
+        else part.encode(errors="surrogateescape")
+        for part in text.split(":")
+    )
 
 
 def _why_not(command: Command, error: Exception) -> str:
     if not isinstance(error, OSError):
         return str(error)
-    if error.errno == errno.EPERM and command.user:
-        return f"only root can run it as {command.user.pw_name}"
-    misread = error.errno in (errno.ENOENT, errno.ENOEXEC) and _misread(command.argv[0])
-    return misread or f"{error.filename or command.argv[0]}: {error.strerror}"
+    program, user = command.argv[0], command.user
+    plain = f"{os.fsdecode(error.filename or program)}: {error.strerror}"
+    if error.errno == errno.EPERM and user and (os.geteuid() or not error.filename):
+        return f"only root can run it as {user.pw_name}"
+    if error.filename not in (program, None):  # The pid file, or the working directory.
+        return plain
+    if error.errno == errno.EPERM:
+        return programs.why_denied(program)
+    if error.errno == errno.ENOEXEC:
+        return programs.why_not_for_a_shell(program) or plain
+    if error.errno in (errno.ENOENT, errno.EACCES):
+        return why_unrunnable(program, command.env.get("PATH")) or plain
+    return plain
 
 
 class _Pipes:
@@ -199,6 +218,23 @@ class _Pipes:
                 self._feed(key.data)
             else:
                 self._read(key.data, _PIPE_SIZE)
+
+    @contextlib.contextmanager
+    def pumped_meanwhile(self) -> Iterator[None]:
+        """Or a full pipe would hold the child up while the caller is busy."""
+        done = threading.Event()
+
+        def pump_until_done() -> None:
+            while not done.is_set():
+                self.pump()
+
+        helper = threading.Thread(target=pump_until_done, daemon=True)
+        helper.start()
+        try:
+            yield
+        finally:
+            done.set()
+            helper.join()
 
     def close(self) -> None:
         """Take what the child wrote, without waiting for a daemon that holds its pipes."""
