@@ -19,7 +19,7 @@ from tests.promises import faults
 
 _PRELOADED = (
     *("agent.once", "agent.service", "cli.main", "cli.run", "cli.status", "config.yaml_file"),
-    *("apply.templates.mustache", "sources.cfn", "sources.request"),
+    *("templates.mustache", "sources.cfn", "sources.request"),
 )
 
 
