@@ -22,7 +22,7 @@ from collectagent.config.settings import Rollout
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.metadata.document import Document, canonical
 from collectagent.system.control import Control
-from collectagent.system.log import one_line
+from collectagent.system.log import one_line, secrets
 
 T = TypeVar("T")
 
@@ -32,6 +32,7 @@ _NEEDS_LOGIN = re.compile("invalid auth token|user name is empty|revision of aut
 _ELECTION = re.compile("no leader|leader changed|previous leader failure")
 _ELECTION_PAUSE = 0.3
 _CERTIFICATE_REFUSED = re.compile(r"ALERT_(\w*CERTIFICATE\w*|UNKNOWN_CA|HANDSHAKE_FAILURE)")
+_GOOD_CERTIFICATE = "a rollout.client_certificate that is valid, and from a CA that it trusts"
 # What every member would answer, by etcd's words.
 _FINAL = {
     "user name is empty": "set rollout.user and rollout.password",
@@ -56,6 +57,7 @@ class Gateway:
 
     def __init__(self, settings: Rollout, route: Route, control: Control | None) -> None:
         self._settings = settings
+        secrets.learn("etcd", {"password": settings.password})
         authority = (settings.ca_certificate,) if settings.ca_certificate else ()
         own_route = route._replace(
             authorities=route.authorities + authority,
@@ -115,7 +117,7 @@ class Gateway:
             except Unavailable as error:
                 if error.final:
                     raise Unavailable(f"cannot use etcd: {error}", final=True) from None
-                problems.append(_with_remedy(str(error)))
+                problems.append(_with_remedy(str(error), self._members[0]))
             self._members.rotate(-1)
             # An etcd that was restored from a backup never answers a token from after the backup.
             self._token = None
@@ -168,14 +170,18 @@ def _require_success(reply: Reply) -> None:
     if reply.body.startswith(b"CommonName"):
         remedies[400] = "with etcd's users on, rollout.client_certificate must have no common name"
     elif reply.body.startswith(b"Client sent an HTTP request to an HTTPS server"):
-        remedies[400] = "write https:// in rollout.etcd"
+        remedies[400] = "it wants https:// in rollout.etcd"
     reply.require_success({reply.status: "etcd's log may say why", **remedies})
 
 
-def _with_remedy(problem: str) -> str:
+def _with_remedy(problem: str, url: str) -> str:
+    """The HTTP layer does not know of client certificates, nor how etcd turns a client away."""
     if _CERTIFICATE_REFUSED.search(problem):
-        remedy = "it wants a rollout.client_certificate that is valid, and from a CA that it trusts"
-        problem = f"{problem.rpartition(': ')[0]}: {remedy}"
+        problem = f"{problem.rpartition(': ')[0]}: it wants {_GOOD_CERTIFICATE}"
+    elif problem.endswith("closed the connection without answering"):
+        secure = url.lower().startswith("https:")
+        wanted = _GOOD_CERTIFICATE if secure else "https:// in rollout.etcd"
+        problem += f": if that goes on, it may want {wanted}"
     return one_line(problem)
 
 
