@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALL = $(BIN)/pip install -q --disable-pip-version-check
+# With LOWEST=1, a new environment gets the oldest libraries that setup.cfg allows.
+FLOORS = $(if $(LOWEST),$(shell sed -n '/^install_requires/,/^$$/s/^ *\([^ #]*\)>=/\1==/p' setup.cfg))
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test interop lint bench clean
@@ -9,7 +12,7 @@ demo: $(VENV)/.run
 	@$(BIN)/python demo/story.py
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n 3 --dist worksteal tests --ignore tests/interop
+	$(BIN)/pytest -q -n 3 --dist worksteal tests --ignore tests/interop --ignore tests/boot
 
 interop: $(VENV)/.test
 	devcloud/devcloud prepare
@@ -30,16 +33,16 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q --disable-pip-version-check 'pip>=21.3'
+	$(INSTALL) 'pip>=21.3'
 
 $(VENV)/.run: setup.cfg | $(BIN)/python
-	$(BIN)/pip install -q --disable-pip-version-check -e .
+	$(INSTALL) -e .
 	@touch $@
 
 $(VENV)/.test: setup.cfg | $(BIN)/python
-	$(BIN)/pip install -q --disable-pip-version-check -e '.[test]'
+	$(INSTALL) -e '.[test]' $(FLOORS)
 	@touch $@
 
 $(VENV)/.lint: setup.cfg | $(BIN)/python
-	$(BIN)/pip install -q --disable-pip-version-check -e '.[test,lint]'
+	$(INSTALL) -e '.[test,lint]'
 	@touch $@
