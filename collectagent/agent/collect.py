@@ -12,7 +12,7 @@ from collectagent.apply.view import View
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.reply import Refusal
 from collectagent.cloud.route import Route
-from collectagent.config.settings import BLOCK, REMOTE_SOURCES, Settings
+from collectagent.config.settings import BLOCK, Settings
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.metadata.merge import merge
 from collectagent.sources.files import FileSource
@@ -67,8 +67,7 @@ class Collector:
 
     def configure(self, state: State) -> tuple[Settings, list[Source]]:
         settings = self._setup.settings(state.block)
-        pairs = (getattr(getattr(settings, name), "credentials", ()) for name in REMOTE_SOURCES)
-        secrets.learn("settings", {"secret": [list(pair) for found in pairs for pair in found]})
+        secrets.learn("settings", {"secret": [list(pair) for pair in settings.credentials]})
         secrets.list_paths(settings.secrets)
         self._cloud.http.use(Route.of(settings))
         sources = self._setup.sources(settings, self._cloud)
@@ -170,7 +169,7 @@ def explain(error: Unavailable, source: Source, settings: Settings) -> str:
 
 def _way(source: Source, settings: Settings) -> object:
     """All that decides whether a source answers, but its keys: the keyring sees to those."""
-    return {**getattr(settings, source.name)._asdict(), "credentials": None}, Route.of(settings)
+    return {**settings.section(source.name)._asdict(), "credentials": None}, Route.of(settings)
 
 
 def _exists(source: Source, settings: Settings) -> bool:

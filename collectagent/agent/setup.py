@@ -42,7 +42,7 @@ class Setup:
         """In the order in which they merge. Each lives until its own settings change."""
         names = active_sources(settings)
         for name in names:
-            section = getattr(settings, name)
+            section = settings.section(name)
             if name not in self._sources or self._sources[name][0] != section:
                 self._sources[name] = section, make_source(name, settings, cloud)
         return [self._sources[name][1] for name in names]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import logging
-import operator
 import pwd
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -172,7 +171,7 @@ def _user_exists(name: str) -> bool:
 def _value(settings: Settings, name: str) -> str:
     if name != "secrets" and (is_secret((name,), ()) or name.endswith(".user_id")):
         return MASK
-    value: Any = operator.attrgetter(name)(settings)
+    value: Any = settings.value(name)
     items = value if isinstance(value, tuple) else [value]
     shown = (
         paths.show(i) if isinstance(i, tuple) else f"{i:g}" if type(i) is float else str(i)

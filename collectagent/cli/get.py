@@ -8,7 +8,8 @@ import os
 import sys
 from pathlib import Path
 
-from collectagent.cli import options
+from collectagent.config import values
+from collectagent.config.settings_file import state_settings
 from collectagent.errors import AgentError, ConfigError, DocumentError, Exit, Unavailable
 from collectagent.metadata import paths
 from collectagent.metadata.document import Document, parse
@@ -62,10 +63,8 @@ def _metadata(arguments: argparse.Namespace) -> Document:
 
 
 def _state_dir(arguments: argparse.Namespace) -> Path:
-    """Importing PyYAML would be a quarter of this command's time."""
-    from collectagent.config.loader import may_name_state_dir
-    from collectagent.config.settings import defaults
-
-    if arguments.config is None and arguments.state_dir is None and not may_name_state_dir():
-        return defaults().state_dir
-    return options.loader(arguments).local.state_dir
+    file, state_dir = (getattr(arguments, name) for name in ("config", "state_dir"))
+    if "" in (file, state_dir):
+        raise ConfigError("--config or --state-dir is empty: is a variable unset?")
+    given = (value and values.file_path(value) for value in (file, state_dir))
+    return state_settings(*given).state_dir

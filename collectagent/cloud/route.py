@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment
 
-from collectagent.config.settings import REMOTE_SOURCES, Settings
+from collectagent.config.settings import Settings
 
 
 class Route(NamedTuple):
@@ -23,9 +23,9 @@ class Route(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Route:
-        sections = (settings, *(getattr(settings, name) for name in REMOTE_SOURCES))
-        authorities = tuple(s.ca_certificate for s in sections if s.ca_certificate)
-        return cls(authorities, settings.http_proxy, settings.https_proxy, settings.no_proxy)
+        return cls(
+            settings.authorities, settings.http_proxy, settings.https_proxy, settings.no_proxy
+        )
 
     def proxy_for(self, url: str) -> str:
         """A setting beats the environment's proxy, and both lists of exemptions count."""

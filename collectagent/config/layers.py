@@ -2,48 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import difflib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from collectagent.config import values as read
-from collectagent.config.settings import BLOCK, INSTANCE_SOURCES, REMOTE_SOURCES, SOURCES
+from collectagent.config.settings import BLOCK
+from collectagent.config.settings_file import normal_name
+from collectagent.config.values import Reader
 from collectagent.errors import ConfigError
+from collectagent.sources.catalog import KINDS
+from collectagent.system.log import log
 
-Reader = Callable[[Any], Any]
-
-_SERVER: dict[str, Reader] = {"ca_certificate": read.file_path, "timeout": read.interval}
-_KEYSTONE: dict[str, Reader] = {
-    **dict.fromkeys(("user_id", "password", "project_id", "region_name"), read.text),
-    "auth_url": read.url,
-    **_SERVER,
-}
-_INSTANCE_DATA: dict[str, Reader] = {
-    "metadata_url": read.url,
-    "config_drive": read.file_path,
-    "timeout": read.interval,
-}
-_FILES = read.several(read.file_path, split=False)
-_SECTIONS: dict[str, dict[str, Reader]] = {
-    "heat_local": {"path": _FILES, "merge": read.boolean},
-    "local": {"path": _FILES},
-    "cfn": {
-        **dict.fromkeys(("stack_name", "access_key_id", "secret_access_key"), read.text),
-        "metadata_url": read.url,
-        "path": read.several(read.resource_path),
-        "heat_metadata_hint": read.file_path,
-        "region": read.text,
-        "credential_file": read.file_path,
-        "role": read.text,
-        "instance_identity": read.boolean,
-        "dialect": read.one_of("aws", "heat"),
-        **_SERVER,
-    },
-    "heat": {"stack_id": read.text, "resource_name": read.text, **_KEYSTONE},
-    "zaqar": {"queue_id": read.text, **_KEYSTONE},
-    "request": {"metadata_url": read.url, **_SERVER},
-    "ec2": _INSTANCE_DATA,
-    "nova": _INSTANCE_DATA,
+_SECTIONS: dict[str, Mapping[str, Reader]] = {
+    **{name: kind.readers for name, kind in KINDS.items()},
     "completion": {
         "path": read.several(read.metadata_path),
         "resource": read.text,
@@ -54,7 +27,7 @@ _SECTIONS: dict[str, dict[str, Reader]] = {
         "enabled": read.boolean,
         "interrupted": read.one_of("fail", "rerun", "wait"),
         "timeout": read.interval,
-        "hooks_dir": _FILES,
+        "hooks_dir": read.file_paths,
         "withdrawn": read.one_of("finish", "stop"),
     },
     "health": {"dir": read.file_path, "within": read.interval, "steady_for": read.duration},
@@ -63,12 +36,12 @@ _SECTIONS: dict[str, dict[str, Reader]] = {
         "at_once": read.count,
         **dict.fromkeys(("group", "user", "password"), read.text),
         **dict.fromkeys(("client_certificate", "client_key"), read.file_path),
-        **_SERVER,
+        **read.SERVER,
     },
     "cfn_init": {"enabled": read.boolean, "config_sets": read.several(read.text)},
 }
 READERS: dict[str, Reader] = {
-    "collectors": read.several(read.one_of(*SOURCES)),
+    "collectors": read.several(read.one_of(*KINDS)),
     **dict.fromkeys(("polling_interval", "min_polling_interval", "hook_timeout"), read.interval),
     **dict.fromkeys(("splay", "stop_grace", "cloud_init_timeout"), read.duration),
     "on_failure": read.one_of("retry", "rollback"),
@@ -87,10 +60,13 @@ READERS: dict[str, Reader] = {
 # Metadata never chooses what runs, nor a file whose content would be sent somewhere.
 _FROM_METADATA = {
     *("collectors", "polling_interval", "min_polling_interval", "splay"),
-    *(name for name in READERS if name.partition(".")[0] in (*REMOTE_SOURCES, "rollout")),
-} - {
-    *("cfn.heat_metadata_hint", "cfn.credential_file", "cfn.instance_identity", "cfn.dialect"),
-    *("rollout.client_certificate", "rollout.client_key"),
+    *(f"rollout.{key}" for key in _SECTIONS["rollout"] if not key.startswith("client_")),
+    *(
+        f"{name}.{key}"
+        for name, kind in KINDS.items()
+        for key in kind.readers
+        if kind.remote and key not in kind.never_from_metadata
+    ),
 }
 
 
@@ -119,10 +95,9 @@ def from_metadata(block: Mapping[str, Any], *, polled: bool) -> Layer:
     values: dict[str, Any] = {}
     for name, value in _flatten(block):
         if name == "collectors" and isinstance(value, (list, str)):
-            # Heat names ec2 on every server, whether or not anything answers there.
             names = value if isinstance(value, list) else value.replace(",", " ").split()
-            names = [_normal(str(written)) for written in names]
-            value = [n for n in names if n in SOURCES and n not in INSTANCE_SOURCES]
+            names = [normal_name(str(written)) for written in names]
+            value = [n for n in names if n in KINDS and not KINDS[n].opt_in]
         if name not in _FROM_METADATA:
             continue
         try:
@@ -130,8 +105,6 @@ def from_metadata(block: Mapping[str, Any], *, polled: bool) -> Layer:
         except ConfigError as error:
             if not polled:
                 raise
-            from collectagent.system.log import log  # Slow to import, and `get` never needs it.
-
             # Stopping here would end the polls that could bring the correction.
             log.warning("%s; that setting is passed over", error)
     return Layer(origin, values, polled)
@@ -139,15 +112,11 @@ def from_metadata(block: Mapping[str, Any], *, polled: bool) -> Layer:
 
 def _flatten(written: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in written.items():
-        name = _normal(key)
+        name = normal_name(key)
         if name in _SECTIONS and (value is None or isinstance(value, dict)):
-            yield from ((f"{name}.{_normal(inner)}", v) for inner, v in (value or {}).items())
+            yield from ((f"{name}.{normal_name(inner)}", v) for inner, v in (value or {}).items())
         else:
             yield name, value
-
-
-def _normal(key: str) -> str:
-    return key.strip().lower().replace("-", "_")
 
 
 def _is_blank(value: Any) -> bool:
@@ -158,7 +127,7 @@ def _read(origin: str, name: str, value: Any, base: Path | None = None) -> Any:
     try:
         if READERS[name] is read.file_path:
             return read.file_path(value, base)
-        if READERS[name] is _FILES:
+        if READERS[name] is read.file_paths:
             return read.several(lambda item: read.file_path(item, base), split=False)(value)
         return READERS[name](value)
     except ConfigError as error:
@@ -166,8 +135,6 @@ def _read(origin: str, name: str, value: Any, base: Path | None = None) -> Any:
 
 
 def _unknown(name: str) -> str:
-    import difflib
-
     if name in _SECTIONS:
         return f"{name} must hold settings, such as {next(iter(_SECTIONS[name]))}"
     misplaced = [known for known in READERS if known.rpartition(".")[2] == name.rpartition(".")[2]]

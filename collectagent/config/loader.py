@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from collectagent.config import layers, values
+from collectagent.config import layers, settings_file, values
 from collectagent.config.layers import Layer
 from collectagent.config.resolve import resolve
 from collectagent.config.settings import BLOCK, HeatLocal, Settings
-from collectagent.errors import ConfigError, DocumentError
-from collectagent.metadata.document import Document, digest, parse
+from collectagent.config.settings_file import DEFAULT_FILE
+from collectagent.errors import ConfigError
+from collectagent.metadata.document import Document, digest
 from collectagent.metadata.merge import merge
+from collectagent.sources.files import read_document
 from collectagent.system.files import explain, read_bounded, version_of
-from collectagent.system.host import system_path
 from collectagent.system.trust import require_trusted
 
-DEFAULT_FILE = "/etc/collectagent/collectagent.yaml"
+__all__ = ["DEFAULT_FILE", "Loader", "hint_layer", "read_boot_data", "read_document"]
 
 
 class Loader:
@@ -38,16 +38,8 @@ class Loader:
         self._cached: tuple[object, Settings] | None = None
 
     def own_layers(self) -> list[Layer]:
-        path = self.file or system_path(DEFAULT_FILE)
-        try:
-            if not self.file and not path.exists():
-                return [self._flags]
-            from collectagent.config.yaml_file import read_map  # PyYAML is slow to import.
-
-            require_trusted(path)
-            return [layers.from_person(str(path), read_map(path), path.parent), self._flags]
-        except OSError as error:
-            raise ConfigError(f"cannot read the settings file {explain(error)}") from None
+        path, written = settings_file.read(self.file)
+        return [layers.from_person(str(path), written, path.parent), self._flags]
 
     def load(self, polled: Document, boot_data: bool = True) -> Settings:
         """Boot data may be written after the agent has started, so it is looked at each time.
@@ -84,28 +76,9 @@ class Loader:
         return self._boot[1:]
 
 
-def may_name_state_dir() -> bool:
-    """Whether the default file has to be parsed to find the state. Most of them need not be."""
-    try:
-        content = read_bounded(system_path(DEFAULT_FILE))
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)
-    return bool(re.search(rb"\0|(?:^|\r)(?![ \t]*#).*state", content, re.I | re.M))
-
-
 def read_boot_data(paths: Sequence[Path]) -> Document | None:
     documents = [read_document(path) for path in paths if version_of(path)]
     return merge(documents) if documents else None
-
-
-def read_document(path: Path) -> Document:
-    try:
-        require_trusted(path)
-        return parse(read_bounded(path))
-    except OSError as error:
-        raise ConfigError(f"cannot read {explain(error)}") from None
-    except DocumentError as error:
-        raise ConfigError(f"{path} {error}: it must hold one JSON object") from None
 
 
 def hint_layer(hint: Path) -> Layer:

@@ -6,21 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from collectagent.config.layers import Layer
-from collectagent.config.settings import REMOTE_SOURCES, Credential, Settings, defaults
+from collectagent.config.settings import Credential, Settings, defaults
 from collectagent.errors import ConfigError
-
-_PAIRS = {
-    "cfn": ("cfn.access_key_id", "cfn.secret_access_key"),
-    "heat": ("heat.user_id", "heat.password"),
-    "zaqar": ("zaqar.user_id", "zaqar.password"),
-}
-# The first says what to read. Without it, a source's other settings are only held ready.
-_REQUIRED = {
-    "cfn": ("path", "stack_name", "metadata_url", "credentials"),
-    "heat": ("resource_name", "stack_id", "auth_url", "project_id", "credentials"),
-    "zaqar": ("queue_id", "auth_url", "project_id", "credentials"),
-    "request": ("metadata_url",),
-}
+from collectagent.sources.catalog import KINDS, kind_of
 
 
 def resolve(layers: Sequence[Layer]) -> Settings:
@@ -31,14 +19,20 @@ def resolve(layers: Sequence[Layer]) -> Settings:
         values |= layer.values
         origins |= dict.fromkeys(layer.values, layer.origin)
     origins = {name: origin for name, origin in origins.items() if values[name] is not None}
-    for source, pair in _PAIRS.items():
-        values = {name: value for name, value in values.items() if name not in pair}
-        values[f"{source}.credentials"] = _credentials(layers, *pair)
-    settings = defaults()._replace(origins=origins)
+    for kind in KINDS.values():
+        if pair := [f"{kind.name}.{key}" for key in kind.credential_keys]:
+            values = {name: value for name, value in values.items() if name not in pair}
+            values[f"{kind.name}.credentials"] = _credentials(layers, *pair)
+    sections = {name: kind.defaults for name, kind in KINDS.items() if kind.defaults is not None}
+    settings = defaults()._replace(origins=origins, sections=sections)
     for name, value in values.items():
         section, _, key = name.partition(".")
-        if value is not None:
-            inner = getattr(settings, section)._replace(**{key: value}) if key else value
+        if value is None:
+            continue
+        inner = settings.section(section)._replace(**{key: value}) if key else value
+        if section in sections:
+            sections[section] = inner
+        else:
             settings = settings._replace(**{section: inner})
     return settings
 
@@ -46,13 +40,13 @@ def resolve(layers: Sequence[Layer]) -> Settings:
 def active_sources(settings: Settings) -> list[str]:
     """The collectors that have something to read, in the order in which they merge."""
     named = list(dict.fromkeys(settings.collectors))
-    remote = [name for name in named if name in REMOTE_SOURCES]
-    chosen = [name for name in remote if getattr(getattr(settings, name), _REQUIRED[name][0])]
+    remote = [name for name in named if kind_of(name).remote]
+    chosen = [name for name in remote if KINDS[name].is_chosen(settings.section(name))]
     # A remote source that was meant but is not usable must not pass for "no remote source".
     meant = [name for name in remote if any(o.startswith(f"{name}.") for o in settings.origins)]
     for name in chosen or meant or (remote if "collectors" in settings.origins else []):
         _require_complete(name, settings)
-    active = [name for name in named if name in chosen or name not in REMOTE_SOURCES]
+    active = [name for name in named if name in chosen or name not in remote]
     if settings.heat_local.merge:
         return active if "heat_local" in active else ["heat_local", *active]
     return [name for name in active if name != "heat_local" or not chosen]
@@ -71,18 +65,11 @@ def _credentials(layers: Sequence[Layer], name: str, secret: str) -> tuple[Crede
 
 
 def _require_complete(source: str, settings: Settings) -> None:
-    section = getattr(settings, source)
-    missing = [key for key in _REQUIRED[source] if not getattr(section, key)]
-    if source == "cfn" and section.region:  # AWS: the region gives the URL, the instance the keys.
-        missing = [key for key in missing if key not in ("metadata_url", "credentials")]
-    if source == "cfn" and section.credential_file:
-        missing = [key for key in missing if key != "credentials"]
-    if missing:
-        names = [
-            " with ".join(_PAIRS[source]) if key == "credentials" else f"{source}.{key}"
-            for key in missing
-        ]
+    kind = KINDS[source]
+    if missing := kind.missing(settings.section(source)):
+        pair = " with ".join(f"{source}.{key}" for key in kind.credential_keys)
+        names = [pair if key == "credentials" else f"{source}.{key}" for key in missing]
         places = "in the settings file or in the boot block"
         if "cfn.metadata_url" in names:
-            places += f" (Heat's URL may also be in {section.heat_metadata_hint})"
+            places += f" (Heat's URL may also be in {settings.cfn.heat_metadata_hint})"
         raise ConfigError(f"the {source} source needs {', '.join(names)}: set that {places}")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from collectagent.metadata.paths import Keys, Pattern
 from collectagent.system import host
 from collectagent.system.host import system_path
 
 BLOCK = "os-collect-config"
+# The sources that have a field in Settings. sources/catalog.py lists all that there are.
 REMOTE_SOURCES = ("cfn", "heat", "request", "zaqar")
 INSTANCE_SOURCES = ("ec2", "nova")
 SOURCES = ("heat_local", *INSTANCE_SOURCES, *REMOTE_SOURCES, "local")
@@ -158,6 +159,7 @@ class Settings(NamedTuple):
     https_proxy: str = ""
     no_proxy: tuple[str, ...] = ()
     origins: Mapping[str, str] = {}  # Where each setting that is not a default came from.
+    sections: Mapping[str, Any] = {}  # Of the sources that have no field here, by their names.
 
     @property
     def ignored(self) -> tuple[Pattern, ...]:
@@ -167,6 +169,29 @@ class Settings(NamedTuple):
     def instance(self) -> str:
         """The id that this server goes by, in its state and in its signals."""
         return self.instance_id or host.instance_id()
+
+    @property
+    def authorities(self) -> tuple[Path, ...]:
+        """Every `ca_certificate` that polls and signals trust."""
+        found = (getattr(part, "ca_certificate", None) for part in (self, *self._servers()))
+        return tuple(filter(None, found))
+
+    @property
+    def credentials(self) -> tuple[Credential, ...]:
+        """Of every source."""
+        return tuple(key for part in self._servers() for key in getattr(part, "credentials", ()))
+
+    def section(self, name: str) -> Any:
+        """A source's settings, or another section's."""
+        return self.sections[name] if name in self.sections else getattr(self, name)
+
+    def value(self, name: str) -> Any:
+        """By its dotted name."""
+        section, _, key = name.partition(".")
+        return getattr(self.section(section), key) if key else self.section(section)
+
+    def _servers(self) -> list[Any]:
+        return [self.section(name) for name in (*REMOTE_SOURCES, *self.sections)]
 
     def origin(self, name: str) -> str:
         return self.origins.get(name, "the default")

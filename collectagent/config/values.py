@@ -17,6 +17,7 @@ from collectagent.errors import ConfigError
 from collectagent.metadata import paths
 
 T = TypeVar("T")
+Reader = Callable[[Any], Any]
 
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+) *(ms|s|sec|m|min|h|d)?", re.ASCII | re.I)
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -126,3 +127,12 @@ def several(read: Callable[[Any], T], *, split: bool = True) -> Callable[[Any], 
         return tuple(map(read, value))
 
     return read_each
+
+
+file_paths = several(file_path, split=False)
+SERVER: dict[str, Reader] = {"ca_certificate": file_path, "timeout": interval}
+KEYSTONE: dict[str, Reader] = {
+    **dict.fromkeys(("user_id", "password", "project_id", "region_name"), text),
+    "auth_url": url,
+    **SERVER,
+}

@@ -1,34 +1,36 @@
-"""From settings to sources. A source's module is imported only if it is used."""
+"""Every kind of source, by its name. docs/adding-a-source.md says how to add one."""
 
 from __future__ import annotations
 
 from collectagent.cloud.client import Cloud
 from collectagent.config.settings import Settings
+from collectagent.errors import ConfigError
+from collectagent.sources.cfn import CfnSource
 from collectagent.sources.files import HeatLocalSource, LocalSource
+from collectagent.sources.heat import HeatSource
+from collectagent.sources.instance import Ec2Source, NovaSource
+from collectagent.sources.request import RequestSource
 from collectagent.sources.source import Source
+from collectagent.sources.zaqar import ZaqarSource
+
+_ALL: tuple[type[Source], ...] = (
+    HeatLocalSource,
+    Ec2Source,
+    NovaSource,
+    CfnSource,
+    HeatSource,
+    RequestSource,
+    ZaqarSource,
+    LocalSource,
+)
+KINDS = {kind.name: kind for kind in _ALL}
+
+
+def kind_of(name: str) -> type[Source]:
+    if name not in KINDS:
+        raise ConfigError(f"there is no source {name!r}: choose among {', '.join(KINDS)}")
+    return KINDS[name]
 
 
 def make_source(name: str, settings: Settings, cloud: Cloud) -> Source:
-    if name == "heat_local":
-        return HeatLocalSource(settings.heat_local.path)
-    if name == "local":
-        return LocalSource(settings.local.path)
-    if name == "cfn":
-        from collectagent.sources.cfn import CfnSource
-
-        return CfnSource(settings, cloud)
-    if name == "heat":
-        from collectagent.sources.heat import HeatSource
-
-        return HeatSource(settings.heat, cloud)
-    if name == "request":
-        from collectagent.sources.request import RequestSource
-
-        return RequestSource(settings.request, cloud)
-    if name == "zaqar":
-        from collectagent.sources.zaqar import ZaqarSource
-
-        return ZaqarSource(settings.zaqar, cloud)
-    from collectagent.sources.instance import Ec2Source, NovaSource
-
-    return Ec2Source(settings.ec2, cloud) if name == "ec2" else NovaSource(settings.nova, cloud)
+    return kind_of(name).build(settings, cloud)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from typing import ClassVar
 
-from collectagent.cloud import sigv2, xml
+from collectagent.cloud import aws_credential_file, sigv2, xml
+from collectagent.cloud.aws import CloudFormation
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.http import Call
 from collectagent.cloud.reply import Reply
-from collectagent.config.settings import Credential, Settings
+from collectagent.config import values
+from collectagent.config.settings import Cfn, Credential, Settings
 from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata import paths
 from collectagent.metadata.document import Document, digest, digest_bytes, parse
@@ -36,6 +39,32 @@ class CfnSource(Source):
     name = "cfn"
     address = "cfn.metadata_url"
     remote = True
+    readers: ClassVar = {
+        **dict.fromkeys(("stack_name", "access_key_id", "secret_access_key"), values.text),
+        "metadata_url": values.url,
+        "path": values.several(values.resource_path),
+        "heat_metadata_hint": values.file_path,
+        "region": values.text,
+        "credential_file": values.file_path,
+        "role": values.text,
+        "instance_identity": values.boolean,
+        "dialect": values.one_of("aws", "heat"),
+        **values.SERVER,
+    }
+    required = ("path", "stack_name", "metadata_url", "credentials")
+    credential_keys = ("access_key_id", "secret_access_key")
+    never_from_metadata = ("heat_metadata_hint", "credential_file", "instance_identity", "dialect")
+
+    @classmethod
+    def build(cls, settings: Settings, cloud: Cloud) -> Source:
+        return cls(settings, cloud)
+
+    @classmethod
+    def missing(cls, section: Cfn) -> list[str]:
+        """On AWS the region gives the URL, and the instance gives the keys."""
+        keys = section.region or section.credential_file
+        implied = {"metadata_url": section.region, "credentials": keys}
+        return [key for key in super().missing(section) if not implied.get(key)]
 
     def __init__(self, settings: Settings, cloud: Cloud) -> None:
         self.target = digest([settings.cfn.stack_name, settings.cfn.path])
@@ -48,8 +77,6 @@ class CfnSource(Source):
         self._last: dict[str, tuple[str, dict[str, str]]] = {}  # Replies' digests and fields.
         self._aws = None
         if settings.cfn.region:
-            from collectagent.cloud.aws import CloudFormation
-
             self._aws = CloudFormation(settings, cloud.http)
             self.address = self.address if url else "cfn.region"
 
@@ -91,8 +118,6 @@ class CfnSource(Source):
         return detail
 
     def _key_from_file(self) -> Credential:
-        from collectagent.cloud import aws_credential_file
-
         if not self._settings.credential_file:
             raise ConfigError("the cfn source has no credentials")
         return aws_credential_file.read(self._settings.credential_file, self._settings)

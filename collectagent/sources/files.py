@@ -5,13 +5,27 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import ClassVar
 
-from collectagent.config.loader import read_document
-from collectagent.errors import ConfigError, Unavailable
-from collectagent.metadata.document import Document, digest
+from collectagent.cloud.client import Cloud
+from collectagent.config import values
+from collectagent.config.settings import Settings
+from collectagent.errors import ConfigError, DocumentError, Unavailable
+from collectagent.metadata.document import Document, digest, parse
 from collectagent.metadata.merge import merge
 from collectagent.sources.source import Answer, Memo, Source
-from collectagent.system.files import explain, is_leftover, version_of
+from collectagent.system.files import explain, is_leftover, read_bounded, version_of
+from collectagent.system.trust import require_trusted
+
+
+def read_document(path: Path) -> Document:
+    try:
+        require_trusted(path)
+        return parse(read_bounded(path))
+    except OSError as error:
+        raise ConfigError(f"cannot read {explain(error)}") from None
+    except DocumentError as error:
+        raise ConfigError(f"{path} {error}: it must hold one JSON object") from None
 
 
 def fetch_files(
@@ -31,6 +45,10 @@ def fetch_files(
 
 
 class FileSource(Source):
+    @classmethod
+    def build(cls, settings: Settings, cloud: Cloud) -> Source:
+        return cls(settings.section(cls.name).path)
+
     def __init__(self, paths: Sequence[Path]) -> None:
         self.target = digest([str(path) for path in paths])
         self.paths = paths
@@ -44,6 +62,7 @@ class FileSource(Source):
 
 class HeatLocalSource(FileSource):
     name = "heat_local"
+    readers: ClassVar = {"path": values.file_paths, "merge": values.boolean}
 
     def files(self) -> list[Path]:
         return [path for path in self.paths if path.exists()]
@@ -51,6 +70,7 @@ class HeatLocalSource(FileSource):
 
 class LocalSource(FileSource):
     name = "local"
+    readers: ClassVar = {"path": values.file_paths}
 
     def files(self) -> list[Path]:
         """In name order across all the directories. A path may also be a single file."""

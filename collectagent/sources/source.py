@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from collectagent.cloud.client import Cloud
+from collectagent.config.settings import Settings
+from collectagent.config.values import Reader
 from collectagent.metadata.document import Document
 
 Memo = Mapping[str, Any]
@@ -18,11 +21,35 @@ class Answer(NamedTuple):
 
 
 class Source(abc.ABC):
-    name: str
+    """The class declares a kind of source and its settings. An instance reads one place."""
+
+    name: str  # In `collectors`, and of its section of the settings.
     target: str = ""  # What it reads. Data from another target is never taken for this one's.
     address: str = ""  # The setting that says where it reads, for error messages.
     remote: bool = False  # It speaks for the stack, and so may supply settings.
     optional: bool = False  # Its silence holds nothing back.
+    opt_in: ClassVar[bool] = False  # Only a person, never metadata, may add it to `collectors`.
+
+    readers: ClassVar[Mapping[str, Reader]] = {}  # Each of its settings, with what checks it.
+    defaults: ClassVar[Any] = None  # A NamedTuple of them, unless Settings has that as a field.
+    required: ClassVar[tuple[str, ...]] = ()  # If it is remote. The first says what to read.
+    credential_keys: ClassVar[tuple[str, ...]] = ()  # Two settings that become `credentials`.
+    never_from_metadata: ClassVar[tuple[str, ...]] = ()  # A remote source's others may be.
+
+    @classmethod
+    def build(cls, settings: Settings, cloud: Cloud) -> Source:
+        """Most sources are made from their own section and the cloud."""
+        make: Callable[..., Source] = cls
+        return make(settings.section(cls.name), cloud)
+
+    @classmethod
+    def is_chosen(cls, section: Any) -> bool:
+        """Until it is told what to read, a source's other settings are only held ready."""
+        return not cls.required or bool(getattr(section, cls.required[0]))
+
+    @classmethod
+    def missing(cls, section: Any) -> list[str]:
+        return [key for key in cls.required if not getattr(section, key)]
 
     @abc.abstractmethod
     def fetch(self, memo: Memo) -> Answer:

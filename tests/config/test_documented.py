@@ -1,13 +1,8 @@
 import re
 
 from collectagent.config.layers import READERS, from_metadata
-from collectagent.config.resolve import active_sources
+from collectagent.config.resolve import active_sources, resolve
 from collectagent.config.settings import defaults
-
-
-def value_of(settings, name):
-    section, _, key = name.partition(".")
-    return getattr(getattr(settings, section), key) if key else getattr(settings, section)
 
 
 def documented(project):
@@ -18,7 +13,7 @@ def documented(project):
 
 
 def test_the_shipped_file_changes_nothing(guest, project):
-    assert guest.load((project / "etc/collectagent.yaml").read_bytes()) == defaults()
+    assert guest.load((project / "etc/collectagent.yaml").read_bytes()) == resolve([])
 
 
 def test_the_shipped_files_examples_load(guest, project):
@@ -28,7 +23,7 @@ def test_the_shipped_files_examples_load(guest, project):
     assert settings.ignore == (("build", "timestamp"), ("hosts", None, "last_seen"))
     assert len(settings.origins) == len(re.findall(r"^#\w+:|^#  \w+:", shipped, re.M)) - 5
     for name in ("polling_interval", "min_polling_interval", "hook_timeout", "completion"):
-        assert value_of(settings, name) == value_of(defaults(), name)
+        assert settings.value(name) == defaults().value(name)
 
 
 def test_the_manual_names_every_setting_and_no_other(project):
@@ -40,7 +35,7 @@ def test_the_manuals_defaults_are_the_real_ones(project, monkeypatch):
     for name, cell in documented(project).items():
         if name.endswith(("access_key_id", "secret_access_key", "user_id", "password")):
             continue
-        actual, written = value_of(defaults(), name), re.findall("`(.+?)`", cell)
+        actual, written = defaults().value(name), re.findall("`(.+?)`", cell)
         if written:
             assert READERS[name](written if isinstance(actual, tuple) else written[0]) == actual
         else:

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from collectagent.config.loader import Loader
-from collectagent.config.settings import defaults
+from collectagent.config.resolve import resolve
 from collectagent.errors import ConfigError
 
 CLEAN = """\
@@ -48,7 +48,7 @@ def test_boot_data_gives_the_clean_files_result(guest, way):
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "cfn:\nsplay:\n", 'hooks_dir: " "'])
 def test_what_is_left_empty_keeps_its_default(guest, text):
-    assert guest.load(text) == defaults()
+    assert guest.load(text) == resolve([])
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_a_password_that_yaml_would_misread_is_refused_without_being_shown(guest
 
 
 def test_only_a_settings_file_that_was_named_must_exist(guest):
-    assert guest.load() == defaults()
+    assert guest.load() == resolve([])
     with pytest.raises(ConfigError, match=r"collectagent\.yaml: No such file"):
         Loader(guest.settings)
 

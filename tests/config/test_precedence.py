@@ -5,8 +5,7 @@ import pytest
 
 from collectagent.config import layers
 from collectagent.config.loader import Loader
-from collectagent.config.resolve import active_sources
-from collectagent.config.settings import defaults
+from collectagent.config.resolve import active_sources, resolve
 from collectagent.errors import ConfigError
 from collectagent.system.log import log
 
@@ -59,7 +58,7 @@ def test_metadata_supplies_nothing_but_sources_the_rollout_and_intervals(guest):
         "zaqar": {"use_websockets": True},
         "heat": "not a section",
     }
-    assert guest.load(boot=block, polled=block) == defaults()
+    assert guest.load(boot=block, polled=block) == resolve([])
 
 
 def test_a_bad_polled_value_is_passed_over_so_that_polls_can_bring_its_correction(

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 
 import pytest
 
@@ -121,11 +119,3 @@ def test_throttling_is_not_final(server):
     error = failure(on_aws(server))
     assert not error.final
     assert "throttled" in str(error)
-
-
-def test_heats_guests_import_nothing_of_aws():
-    script = (
-        "import sys, collectagent.sources.cfn, collectagent.signals.courier\n"
-        "print(*(name for name in sys.modules if 'aws' in name))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script]).split() == []

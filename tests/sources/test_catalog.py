@@ -1,0 +1,50 @@
+"""The list of sources, and the manual's way to add one."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from collectagent.cloud.client import Cloud
+from collectagent.config.resolve import active_sources
+from collectagent.config.settings import defaults
+from collectagent.errors import ConfigError
+from collectagent.sources.catalog import make_source
+from collectagent.testing.sandbox import Reply
+
+PROJECT = Path(__file__).parents[2]
+
+
+def test_an_unknown_name_is_an_error():
+    with pytest.raises(ConfigError, match="no source 'novel': choose among heat_local, "):
+        make_source("novel", defaults(), Cloud())
+    with pytest.raises(ConfigError, match="no source 'novel'"):
+        active_sources(defaults()._replace(collectors=("novel",)))
+
+
+def test_a_source_that_is_added_as_the_manual_says_is_set_up_and_polled(
+    bare_server, sandbox, tmp_path
+):
+    page = (PROJECT / "docs/adding-a-source.md").read_text()
+    code, settings = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)
+    sources = shutil.copytree(PROJECT / "collectagent", tmp_path / "collectagent") / "sources"
+    (sources / "consul.py").write_text(code)
+    listed = "from collectagent.sources.consul import ConsulSource\n\\g<0>ConsulSource,"
+    catalog = sources / "catalog.py"
+    catalog.write_text(re.sub(r"(?m)^_ALL.*", listed, catalog.read_text()))
+
+    def run(*words, settings=settings, expect=0):
+        settings = settings.replace("http://127.0.0.1:8500", sandbox.origin)
+        bare_server.write("/etc/collectagent/collectagent.yaml", settings)
+        options = {"command": sys.executable, "cwd": tmp_path, "expect": expect}
+        done = bare_server.run("-m", "collectagent", *words, **options)
+        return done.stdout + done.stderr
+
+    sandbox.intercept = lambda request, _: Reply(200, b'{"from": "%s"}' % request.path.encode())
+    run("--once", "--timeout", 20)
+    assert run("get", "from") == "/v1/kv/web/config\n"
+    assert "consul.timeout" in run("check", settings=settings.replace("}", ", timeout: 3}"))
+    mistaken = settings.replace("key:", "kee:")
+    assert "did you mean consul.key?" in run("check", settings=mistaken, expect=2)
