@@ -1,24 +1,47 @@
-"""For hooks written in Python: `run = hook.current()`. See docs/hooks.md.
+"""For hooks and health checks in Python: `run = hook.current()`. See docs/hooks.md.
 
 Hooks find this on their PYTHONPATH under the server's own python3, so it imports no library.
 """
 
 from __future__ import annotations
 
+import errno
 import json
 import os
+import re
+import stat
+import subprocess
 import sys
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn, cast
 
+from collectagent.errors import ConfigError
 from collectagent.metadata import diff, paths
 from collectagent.metadata.document import Document, as_text
+from collectagent.metadata.paths import split_list
+from collectagent.system import files
 
-__all__ = ["Change", "Missing", "Reason", "Run", "current", "fail", "not_ready", "path"]
+__all__ = [
+    "Change",
+    "Missing",
+    "Reason",
+    "Run",
+    "current",
+    "fail",
+    "lines",
+    "not_ready",
+    "path",
+    "problem_with",
+    "reboot",
+    "split_list",
+    "write",
+]
 
-Reason = Literal["first", "change", "retry", "edited", "boot", "force"]
+Reason = Literal[
+    "first", "change", "retry", "edited", "boot", "force", "rollback", "drift", "reboot", "rerun"
+]
 _REQUIRED: Any = object()
 
 
@@ -84,6 +107,62 @@ def current() -> Run:
 def path(name: str) -> Path:
     """That file on a server, and its stand-in under the test kit."""
     return Path(os.environ.get("COLLECTAGENT_ROOT") or "/", name.lstrip("/"))
+
+
+def write(
+    file: Path | str,
+    content: str | bytes,
+    mode: int | None = None,
+    owner: tuple[int, int] | None = None,
+) -> None:
+    """Replace it in one step. Unless they are given, it keeps its mode and owner, or gets 0644."""
+    file, data = Path(file), content.encode() if isinstance(content, str) else content
+    kept_mode, kept_owner = 0o644, (-1, -1)
+    if file.exists():
+        found = file.stat()
+        kept_mode, kept_owner = stat.S_IMODE(found.st_mode), (found.st_uid, found.st_gid)
+    access = kept_mode if mode is None else mode, owner or kept_owner
+    files.make_directory(file.parent, 0o755)
+    try:
+        files.write_atomically(file, data, *access)
+    except OSError as error:
+        # Nothing can be renamed over a mount, and a container's may be all that is writable.
+        if error.errno not in (errno.EBUSY, errno.EROFS) or not file.exists():
+            raise
+        files.write_in_place(file.parent.resolve() / file.name, data, *access)
+
+
+def lines(name: str) -> list[tuple[str, str]]:
+    """A settings file's lines, less comments and blank ones, each after its place for errors."""
+    try:
+        text = path(name).read_text("utf-8-sig", "replace")
+    except FileNotFoundError:
+        fail(f"{name} is missing: the top of {sys.argv[0]} says what to write in it")
+    except OSError as error:
+        fail(f"cannot read {name}: {error.strerror}")
+    if "\0" in text:
+        fail(f"{name} is not UTF-8 text: save it as UTF-8")
+    bare = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
+    return [(f"{name}, line {number}", line) for number, line in enumerate(bare, 1) if line]
+
+
+def problem_with(path: str) -> str:
+    """Why `Run.changed` would refuse it. Empty for a dotted path or a glob of files."""
+    try:
+        if not path.startswith("/"):
+            paths.parse(path)
+    except ConfigError as error:
+        return str(error)
+    return ""
+
+
+def reboot() -> NoReturn:
+    """End the hook and have the server rebooted. It then runs again, with the reason `reboot`."""
+    sys.stdout.flush()
+    try:
+        sys.exit(subprocess.run(["collectagent", "reboot"], check=False).returncode)
+    except OSError as error:
+        fail(f"cannot ask for a reboot: {files.explain(error)}")
 
 
 def fail(why: str) -> NoReturn:

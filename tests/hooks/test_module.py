@@ -1,11 +1,15 @@
 """collectagent.hook, under a Python that can import no library."""
 
+import errno
 import json
+import os
 import subprocess
 import sys
 import textwrap
 
 import pytest
+
+from collectagent import hook
 
 
 @pytest.fixture
@@ -58,3 +62,30 @@ def test_a_hook_that_is_started_by_hand_is_told_how_to_run():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert done.stderr.startswith("COLLECTAGENT_METADATA is not set: run this hook through")
+
+
+@pytest.mark.parametrize("status", [0, 2])
+def test_asking_for_a_reboot_ends_the_hook_as_the_command_ended(hook_kit, by_hand, status):
+    hook_kit.fake("collectagent", f"exit {status}")
+    hook_kit.write("/asks", "from collectagent import hook\nhook.reboot()\nprint('went on')")
+    done = by_hand(hook_kit.path("/asks"))
+    assert (done.returncode, done.stdout) == (status, "")
+    assert hook_kit.calls == [["collectagent", "reboot"]]
+
+
+def test_a_write_makes_directories_and_keeps_a_mode_unless_given_one(tmp_path):
+    file, modes = tmp_path / "a/b", []
+    for content, mode in [("é", None), (b"\xff", 0o600), ("last", None)]:
+        hook.write(file, content, mode)
+        modes.append(file.stat().st_mode & 0o777)
+    assert (modes, file.read_text()) == ([0o644, 0o600, 0o600], "last")
+
+
+def test_a_file_that_is_a_mount_is_written_in_place(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    (tmp_path / "hosts").write_text("old and long")
+    monkeypatch.setattr(os, "replace", refuse)
+    hook.write(tmp_path / "hosts", "new")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]

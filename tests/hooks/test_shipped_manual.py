@@ -20,3 +20,10 @@ def test_the_shipped_hooks_take_the_example_metadata(shipped):
     assert [call for call in kit.calls if "restart" in call] == [
         ["systemctl", "restart", "app.service"]
     ]
+
+
+def test_the_example_units_are_checked(hook_kit, by_hand):
+    hook_kit.fake("systemctl", "echo ActiveState=active")
+    hook_kit.write("/etc/collectagent/health-units.conf", FILES["health-units.conf"])
+    assert by_hand("health/10-units-active").returncode == 0
+    assert [call[-1] for call in hook_kit.calls] == FILES["health-units.conf"].split()
