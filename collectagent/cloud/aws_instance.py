@@ -6,6 +6,7 @@ import base64
 import contextlib
 import os
 import re
+from collections.abc import Callable
 from urllib.parse import quote, urljoin
 
 from collectagent.cloud.http import Http
@@ -18,6 +19,8 @@ from collectagent.metadata.document import Document
 from collectagent.system import host
 
 _ENDPOINT = "AWS_EC2_METADATA_SERVICE_ENDPOINT"
+_MODE = "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"
+_IPV6_SERVICE = "http://[fd00:ec2::254]"
 _DISABLED = "AWS_EC2_METADATA_DISABLED"
 _ROLES = "meta-data/iam/security-credentials/"
 _TIMEOUT = 2  # It is on the same host. Off EC2, this is how long finding that out takes.
@@ -68,12 +71,19 @@ class Instance:
 
 
 def _address(settings: Settings) -> str:
-    if "ec2.metadata_url" in settings.origins or not os.environ.get(_ENDPOINT):
+    if "ec2.metadata_url" in settings.origins:
         return settings.ec2.metadata_url
+    if endpoint := _variable(_ENDPOINT, values.url):
+        return endpoint
+    is_ipv6 = _variable(_MODE, values.one_of("ipv4", "ipv6")) == "ipv6"
+    return _IPV6_SERVICE if is_ipv6 else settings.ec2.metadata_url
+
+
+def _variable(name: str, read: Callable[[str], str]) -> str:
     try:
-        return values.url(os.environ[_ENDPOINT])
+        return read(os.environ[name]) if os.environ.get(name) else ""
     except ConfigError as error:
-        raise ConfigError(f"{_ENDPOINT} {error}") from None
+        raise ConfigError(f"{name} {error}") from None
 
 
 def _text_of(reply: Reply) -> str:

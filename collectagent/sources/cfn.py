@@ -25,8 +25,8 @@ Details = Mapping[str, Mapping[str, str]]  # Each resource's StackResourceDetail
 _SLICE = 256 * 1024
 _ACTION = "DescribeStackResource"
 _DEFAULT_POLICY = (
-    "Heat's default policy refuses every such poll, until the cloud's operator overrides the "
-    "rule cloudformation:DescribeStackResource"
+    "Heat's default policy refuses every such poll (with enforce_new_defaults), until the "
+    "cloud's operator overrides the rule cloudformation:DescribeStackResource"
 )
 _WRONG_URL = "the URL must be that of Heat's CloudFormation API, which ends in /v1/"
 

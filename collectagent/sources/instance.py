@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.metadata_service import MetadataService
+from collectagent.cloud.reply import Refusal
 from collectagent.config import values
 from collectagent.config.settings import InstanceData
 from collectagent.errors import Unavailable
@@ -25,7 +26,7 @@ _DEEPEST = 10
 
 
 class InstanceSource(Source):
-    """From the config drive, else from the metadata service, and once per boot."""
+    """Read once per boot, from the config drive or from the metadata service."""
 
     file_on_drive: str
     opt_in = True  # Heat names ec2 on every server, whether or not anything answers there.
@@ -46,6 +47,11 @@ class InstanceSource(Source):
         boot = host.boot_id()
         if memo.get("boot") == boot:
             return Answer(None, memo)
+        document, from_drive = self.read(memo)
+        return Answer(self.select(document), {"boot": boot, "drive": from_drive})
+
+    def read(self, memo: Memo) -> tuple[Document, bool]:
+        """The document, and whether it is the drive's."""
         try:
             found = config_drive.read(self.file_on_drive, self.settings.config_drive)
         except Unavailable as error:
@@ -53,8 +59,7 @@ class InstanceSource(Source):
                 raise
             self._complaints.say("drive", f"{error}; asking the metadata service instead")
             found = None
-        document = self.select(self.ask() if found is None else found)
-        return Answer(document, {"boot": boot, "drive": found is not None})
+        return (self.ask(), False) if found is None else (found, True)
 
     @abc.abstractmethod
     def ask(self) -> Document: ...
@@ -66,6 +71,19 @@ class InstanceSource(Source):
 class NovaSource(InstanceSource):
     name = "nova"
     file_on_drive = "openstack/latest/meta_data.json"
+
+    def read(self, memo: Memo) -> tuple[Document, bool]:
+        """The service comes first: the drive is written once, and misses every later change."""
+        if self.settings.config_drive:
+            return super().read(memo)
+        try:
+            return self.ask(), False
+        except Unavailable:
+            if memo and not memo.get("drive"):  # The drive would take the data back in time.
+                raise
+            if (found := config_drive.read(self.file_on_drive, None)) is None:
+                raise
+            return found, True
 
     def ask(self) -> Document:
         reply = self.service.get(self.settings.metadata_url)
@@ -94,10 +112,15 @@ class Ec2Source(InstanceSource):
             key = numbered[1] if numbered else line.rstrip("/")
             if key == "security-credentials":  # They are secret, and expire within hours.
                 continue
-            if numbered or line.endswith("/"):
-                found[key] = self._directory(f"{url}{quote(key, safe=':')}/", depth + 1)
-            else:
-                found[key] = self._text(url + quote(key, safe=":"), depth)
+            entry = url + quote(key, safe=":")
+            try:
+                if numbered or line.endswith("/"):
+                    found[key] = self._directory(f"{entry}/", depth + 1)
+                else:
+                    found[key] = self._text(entry, depth)
+            except Refusal as refusal:
+                if refusal.status != 404:  # Services list entries that they have no value for.
+                    raise
         return found
 
     def _text(self, url: str, depth: int) -> str:

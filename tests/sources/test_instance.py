@@ -118,12 +118,13 @@ def test_the_drive_comes_first_unless_it_lacks_the_file(kind, service, drive):
 
 def test_a_mounted_drive_is_found_by_its_label(kind, service, drive, device, root):
     put(root / "proc/mounts", f"{device} {root}/a\\040drive iso9660 ro 0 0\n")
+    service.intercept = lambda *_: Reply(404)
     assert source(kind, service).fetch({}).document == ON_DRIVE
 
 
 def test_another_drive_is_mounted_read_only_and_unmounted(service, drive, device, root):
     put(root / "bin/mount", f'#!/bin/sh\n[ "$2 $5" = "ro {device}" ] && cp -R "{drive}"/* "$6"')
-    assert source(NovaSource, service).fetch({}).document == ON_DRIVE
+    assert source(Ec2Source, service).fetch({}).document == ON_DRIVE
     assert (root / "unmounted/openstack").is_dir()
 
 
@@ -132,6 +133,30 @@ def test_a_drive_that_cannot_be_mounted_gives_way_unless_it_has_served(service, 
     last_boot = {**source(Ec2Source, service, drive).fetch({}).memo, "boot": "earlier"}
     with pytest.raises(Unavailable, match=r"mount of the config drive.*must be superuser"):
         source(Ec2Source, service).fetch(last_boot)
+
+
+def test_novas_service_beats_its_frozen_drive_and_never_gives_way_again(
+    service, drive, device, root
+):
+    put(root / "proc/mounts", f"{device} {root}/a\\040drive iso9660 ro 0 0\n")
+    answer = source(NovaSource, service).fetch({"boot": "earlier", "drive": True})
+    assert answer.document == SERVED["nova"]
+    service.intercept = lambda *_: Reply(503)
+    with pytest.raises(Unavailable, match="503"):
+        source(NovaSource, service).fetch({**answer.memo, "boot": "earlier"})
+
+
+@pytest.mark.parametrize("entry", ["hostname", "placement/"])
+def test_a_listed_entry_that_does_not_exist_is_left_out(service, entry):
+    service.intercept = lambda r, c: Reply(404) if r.path == f"/ec2/{entry}" else serve(r, c)
+    expected = {key: value for key, value in SERVED["ec2"].items() if key != entry.rstrip("/")}
+    assert source(Ec2Source, service).fetch({}).document == expected
+
+
+def test_a_listing_that_does_not_exist_is_an_outage(service):
+    service.intercept = lambda *_: Reply(404)
+    with pytest.raises(Unavailable, match="404"):
+        source(Ec2Source, service).fetch({})
 
 
 def test_a_token_is_fetched_once_if_the_service_wants_one(kind, service):
