@@ -42,10 +42,13 @@ def test_a_crowd_outlives_the_leader_and_waits_without_a_majority(new_etcd, join
     assert crowd(members, rounds=4, midway=leader.kill) <= 2
     assert leader.process.poll() is not None
 
-    holder = members[0]
+    first, leader = leader, cluster.leader()
+    [follower] = set(cluster.members) - {first, leader}
+    holder = join(follower.url, timeout=2, **LOGIN)
     before = holder.take("a", "working")
-    cluster.leader().kill()
-    # Not even a holder is told "yes" by a member that may be out of date.
+    leader.kill()
+    with pytest.raises(Unavailable):  # Not even a holder hears "yes" from a member left alone.
+        holder.take("a", "working")
     eventually(lambda: "check that most of etcd's members are up" in problem(holder))
     with pytest.raises(Unavailable):
         holder.free("a")
@@ -77,14 +80,16 @@ def test_certificates(new_etcd, join, tmp_path):
     )
 
     certificate, key = real.write_pair(trustme.CA().issue_cert("web.test"), tmp_path, "own")
-    semaphore = join(cluster.url, **{**files, "client_certificate": certificate, "client_key": key})
+    files.update(client_certificate=certificate, client_key=key)
+    semaphore = join(cluster.url, **files, **LOGIN)
     assert "rollout.client_certificate" in problem(semaphore)
     real.write_pair(cluster.authority.issue_cert("web.test", common_name="web"), tmp_path, "own")
     assert semaphore.take("a", "renewed, with no restart").taken
 
     cluster.enable_users()
     assert "must have no common name" in problem(semaphore)
-    assert join(cluster.url, **files, **LOGIN).free("a")
+    real.write_pair(cluster.authority.issue_cert("web.test"), tmp_path, "own")
+    assert semaphore.free("a")
 
 
 def test_users(new_etcd, join):
