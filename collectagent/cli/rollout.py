@@ -15,13 +15,15 @@ from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError, Exit
 from collectagent.rollout import Holder, Semaphore
 from collectagent.rollout.semaphore import limit
-from collectagent.system.log import mask
+from collectagent.system.log import mask, set_up
+
+_RELEASE = "free the slot of a server that is gone"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("action", nargs="?", choices=["release"], help="free the slot of a server that is gone")
-    add("id", nargs="?", metavar="ID", help="its instance id, as `collectagent rollout` shows it")
+    add("action", nargs="?", choices=["release"], help=_RELEASE)
+    add("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     add("--json", action="store_true", help="for programs")
     parser.usage = "collectagent rollout [OPTIONS] [--json | release ID]"
     parser.epilog = """\
@@ -33,10 +35,8 @@ exit status: 0 shown or freed, 2 no rollout is set or ID holds no slot, 3 etcd i
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.action and not arguments.id:
-        raise options.UsageError("release needs a holder's id: `collectagent rollout` lists them")
-    if arguments.action and arguments.json:
-        raise options.UsageError("--json does not go with release")
+    if arguments.action:
+        _parse_release(arguments)
     setup = Setup(options.loader(arguments))
     settings = setup.settings(own_state(setup)[1].block)
     if not (settings.rollout.etcd and settings.rollout.group):
@@ -52,6 +52,17 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             _show(semaphore.holders(), settings)
     return Exit.OK
+
+
+def _parse_release(arguments: argparse.Namespace) -> None:
+    """With a parser of its own, so that options may stand between `release` and the id."""
+    parser = options.Parser("collectagent rollout release", _RELEASE)
+    parser.add_argument("id", metavar="ID", help="its instance id, as `collectagent rollout` shows")
+    parser.refuse_others(arguments, ("json",))
+    parser.parse_args(arguments.rest, arguments)
+    if not arguments.id:
+        raise options.UsageError("release needs a holder's id: `collectagent rollout` lists them")
+    set_up(arguments.verbose)
 
 
 def _release(semaphore: Semaphore, member: str, group: str) -> None:

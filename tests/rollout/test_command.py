@@ -20,7 +20,7 @@ def test_it_shows_the_holders_and_frees_one(member, etcd, group, join):
     assert own.startswith("  this server, server-1 holds a slot since 20")
     assert other.endswith(r"UTC and has failed: exit 1\n\x1b[2J")
 
-    assert "freed the slot of gone" in member.run("rollout", "release", "gone").stdout
+    assert "freed the slot of gone" in member.run("rollout", "release", "-v", "gone").stdout
     assert "gone holds no slot" in member.run("rollout", "release", "gone", expect=2).stderr
     shown = json.loads(member.run("rollout", "--json").stdout)
     assert shown["holders"][0].pop("since").endswith("Z")
