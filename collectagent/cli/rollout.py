@@ -22,8 +22,7 @@ _RELEASE = "free the slot of a server that is gone"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("action", nargs="?", choices=["release"], help=_RELEASE)
-    add("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add("release", nargs=argparse.REMAINDER, metavar="release ID", help=_RELEASE)
     add("--json", action="store_true", help="for programs")
     parser.usage = "collectagent rollout [OPTIONS] [--json | release ID]"
     parser.epilog = """\
@@ -35,7 +34,7 @@ exit status: 0 shown or freed, 2 no rollout is set or ID holds no slot, 3 etcd i
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.action:
+    if arguments.release:
         _parse_release(arguments)
     setup = Setup(options.loader(arguments))
     settings = setup.settings(own_state(setup)[1].block)
@@ -45,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
             "in the settings file or in metadata that the agent has polled"
         )
     with contextlib.closing(Semaphore(settings.rollout, Route.of(settings))) as semaphore:
-        if arguments.action:
+        if arguments.release:
             _release(semaphore, arguments.id, settings.rollout.group)
         elif arguments.json:
             print(json.dumps(_as_json(semaphore.holders(), settings), indent=2))
@@ -56,10 +55,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _parse_release(arguments: argparse.Namespace) -> None:
     """With a parser of its own, so that options may stand between `release` and the id."""
+    action, *words = arguments.release
+    if action != "release":
+        raise options.UsageError(f"{options.shown(action)} is not expected here: try release ID")
     parser = options.Parser("collectagent rollout release", _RELEASE)
     parser.add_argument("id", metavar="ID", help="its instance id, as `collectagent rollout` shows")
     parser.refuse_others(arguments, ("json",))
-    parser.parse_args(arguments.rest, arguments)
+    parser.parse_args(words, arguments)
     if not arguments.id:
         raise options.UsageError("release needs a holder's id: `collectagent rollout` lists them")
     set_up(arguments.verbose)

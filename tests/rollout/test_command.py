@@ -21,7 +21,7 @@ def test_it_shows_the_holders_and_frees_one(member, etcd, group, join):
     assert other.endswith(r"UTC and has failed: exit 1\n\x1b[2J")
 
     assert "freed the slot of gone" in member.run("rollout", "release", "-v", "gone").stdout
-    assert "gone holds no slot" in member.run("rollout", "release", "gone", expect=2).stderr
+    assert "-a holds no slot" in member.run("rollout", "release", "--", "-a", expect=2).stderr
     shown = json.loads(member.run("rollout", "--json").stdout)
     assert shown["holders"][0].pop("since").endswith("Z")
     assert shown == {
@@ -41,6 +41,7 @@ def test_an_outage_is_no_release(member, etcd):
 
 def test_release_needs_an_id(member, etcd):
     assert "needs a holder's id" in member.run("rollout", "release", "", expect=2).stderr
+    assert "'free' is not expected" in member.run("rollout", "free", "a", expect=2).stderr
     assert etcd.requests == 0
 
 
