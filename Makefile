@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
+DIST ?= dist
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install -q --disable-pip-version-check
 # With LOWEST=1, a new environment gets the oldest libraries that setup.cfg allows.
 FLOORS = $(if $(LOWEST),$(shell sed -n '/^install_requires/,/^$$/s/^ *\([^ #]*\)>=/\1==/p' setup.cfg))
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test interop lint bench clean
+.PHONY: demo test interop boot lint bench dist pins clean
 
 demo: $(VENV)/.run
 	@$(BIN)/python demo/story.py
@@ -18,6 +19,10 @@ interop: $(VENV)/.test
 	devcloud/devcloud prepare
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/interop
 
+boot: $(VENV)/.test
+	devcloud/devcloud prepare
+	$(BIN)/pytest -v tests/boot
+
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,21 +33,32 @@ bench: $(VENV)/.test
 	devcloud/devcloud prepare
 	$(BIN)/python -m bench
 
+# FORMATS may name some of pyz, deb and rpm.
+dist: $(VENV)/.dist
+	$(BIN)/python packaging/build.py $(DIST) $(FORMATS)
+
+pins: $(VENV)/.dist
+	$(BIN)/python packaging/pin.py
+
 clean:
 	rm -rf .venv* build dist *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) 'pip>=21.3'
+	$(INSTALL) 'pip>=23'
 
 $(VENV)/.run: setup.cfg | $(BIN)/python
 	$(INSTALL) -e .
 	@touch $@
 
+$(VENV)/.dist: setup.cfg | $(BIN)/python
+	$(INSTALL) -e '.[dist]'
+	@touch $@
+
 $(VENV)/.test: setup.cfg | $(BIN)/python
-	$(INSTALL) -e '.[test]' $(FLOORS)
+	$(INSTALL) -e '.[test,dist]' $(FLOORS)
 	@touch $@
 
 $(VENV)/.lint: setup.cfg | $(BIN)/python
-	$(INSTALL) -e '.[test,lint]'
+	$(INSTALL) -e '.[test,dist,lint]'
 	@touch $@

@@ -6,27 +6,23 @@ import argparse
 import os
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import collectagent
-from collectagent.cli import display, install_steps, install_units
+from collectagent.cli import display, install_links, install_steps, install_units
 from collectagent.cli.install_steps import Step
 from collectagent.cli.install_target import Target
+from collectagent.cli.options import UsageError
 from collectagent.errors import ConfigError, Exit
 from collectagent.system.files import explain
+from collectagent.system.installation import FILES
 from collectagent.system.log import log
 from collectagent.system.trust import require_trusted
 
-FILES = Path(collectagent.__file__).with_name("files")
-LINKS = {
-    "cfn": ("cfn-hup", "cfn-signal", "cfn-get-metadata"),
-    "os": ("os-collect-config", "os-refresh-config", "os-apply-config"),
-    "heat-config-notify": ("heat-config-notify",),
-}
-_LOCAL_BIN, _AWS_BIN = "/usr/local/bin", "/opt/aws/bin"
-_TOOL_DIRECTORIES = (_LOCAL_BIN, _AWS_BIN, "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/bin")
+_DIRECTORIES = {"hooks_dir": 0o755, "health.dir": 0o755, "templates_dir": 0o755, "state_dir": 0o700}
+_PACKAGED_UNITS = ("/usr/lib/systemd/system", "/lib/systemd/system")
+_NEEDRESTART = "/etc/needrestart/conf.d/collectagent.conf"
 _RESTART_TABLE = "/etc/collectagent/restart-units.conf"
 _RESTART_EXAMPLE = b"""\
 # A unit, and then the rendered files and the metadata paths whose changes restart it.
@@ -35,16 +31,21 @@ _RESTART_EXAMPLE = b"""\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, hooks = parser.add_argument, list(_shipped_hooks())
+    add, groups = parser.add_argument, [*install_links.GROUPS, "all"]
+    hooks, checks = list(_shipped("hooks")), list(_shipped("health"))
     add("--root", metavar="DIR", help="install into this image; other paths are as seen from it")
     add("--dry-run", action="store_true", help="say what would be done, and change nothing")
     add("--command", dest="program", metavar="PATH", help="what the units run (default: this one)")
     repeated: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME"}
     add("--hook", choices=hooks, help="install a shipped hook: %(choices)s", **repeated)
-    add("--link", choices=[*LINKS, "all"], help="answer to old names: %(choices)s", **repeated)
+    add("--health", choices=checks, help="install a shipped health check: %(choices)s", **repeated)
+    add("--link", choices=groups, help="answer to old names: %(choices)s", **repeated)
+    add("--replace", action="store_true", help="with --link, set any real tools aside")
+    add("--unlink", choices=groups, help="only undo --link, and bring real tools back", **repeated)
     parser.epilog = """\
 The units are given --config, --hooks-dir, --state-dir and -v if this command is.
-It overwrites no edit, replaces no other tool, and enables and starts nothing.
+It overwrites no edit, and enables and starts nothing.
+The single file also copies itself to /usr/local/bin/collectagent, unless --command is given.
 
 examples:
   collectagent install-service
@@ -53,10 +54,15 @@ examples:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.replace and not arguments.link:
+        raise UsageError("--replace goes with --link")
+    if arguments.unlink and (arguments.link or arguments.hook or arguments.health):
+        raise UsageError("--unlink does not go with --link, --hook or --health")
     umask = os.umask(0o022)  # Hooks that run as other users must be able to reach their files.
     try:
         target = Target(arguments)
-        steps = list({step.path: step for step in _steps(target, arguments)}.values())
+        planned = _undoing(target, arguments) if arguments.unlink else _steps(target, arguments)
+        steps = list({step.path: step for step in planned}.values())
         for step in steps:
             target.require_inside(step.path)
         for step in steps:
@@ -68,51 +74,86 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"{explain(error)}: run this as root, or give --root") from None
     finally:
         os.umask(umask)
-    if not arguments.dry_run:
+    _warn_of_real_tools(steps)
+    if not arguments.dry_run and not arguments.unlink:
         _say_what_is_next(target, steps)
     return Exit.OK
 
 
 def _steps(target: Target, arguments: argparse.Namespace) -> Iterator[Step]:
+    if target.archive:
+        program = target.archive.read_bytes()
+        if target.image:  # Which need not have the builder's Python.
+            program = b"#!/usr/bin/env python3\n" + program.partition(b"\n")[2]
+        yield install_steps.program(target.command_place, program)
     # It may come to hold a password.
     settings = (FILES / "etc/collectagent.yaml").read_bytes()
     yield install_steps.file(target.place("config"), settings, 0o600)._replace(remark="")
-    for setting, mode in (("hooks_dir", 0o755), ("templates_dir", 0o755), ("state_dir", 0o700)):
+    for setting, mode in _DIRECTORIES.items():
         yield install_steps.directory(target.place(setting), mode)
-    facts = target.command, target.options, target.path("state_dir"), target.stop_grace
     for template in sorted(FILES.glob("systemd/*.service"), reverse=True):
-        unit = install_units.fill(template.read_text("utf-8"), *facts)
-        place = target.well_known(f"/etc/systemd/system/{template.name}")
-        yield install_steps.file(place, unit, 0o644, install_units.is_unedited)
+        yield _unit(target, template)
+    if target.well_known("/etc/apt").is_dir():  # needrestart may be installed later.
+        exemption = (FILES / "etc/needrestart.conf").read_bytes()
+        yield install_steps.file(target.well_known(_NEEDRESTART), exemption, 0o644)
     for name in arguments.hook:
-        yield from _hook(target, name)
-    for group in LINKS if "all" in arguments.link else arguments.link:
-        yield from _links(target, group)
-
-
-def _links(target: Target, group: str) -> Iterator[Step]:
-    for name in LINKS[group]:
-        rivals = [target.well_known(f"{place}/{name}") for place in _TOOL_DIRECTORIES]
-        for place in (_LOCAL_BIN, _AWS_BIN) if group == "cfn" else (_LOCAL_BIN,):
-            yield install_steps.link(target.well_known(f"{place}/{name}"), target.command, rivals)
-
-
-def _hook(target: Target, name: str) -> Iterator[Step]:
-    shipped, directory = _shipped_hooks()[name], target.place("hooks_dir")
-    # Its owner may have moved it in the order, or switched it off.
-    copies = (path for end in ("", ".disabled") for path in directory.glob(f"[0-9]*-{name}{end}"))
-    yield install_steps.file(next(copies, directory / shipped.name), shipped.read_bytes(), 0o755)
-    if name == "restart-units":
+        yield _copy(_shipped("hooks")[name], target.place("hooks_dir"))
+    if "restart-units" in arguments.hook:
         table = install_steps.file(target.well_known(_RESTART_TABLE), _RESTART_EXAMPLE, 0o644)
         yield table._replace(remark="list your units in it" if table.action else "")
+    for name in arguments.health:
+        yield _copy(_shipped("health")[name], target.place("health.dir"))
+    for group in _groups(arguments.link):
+        yield from install_links.link(target, group, replace=arguments.replace)
 
 
-def _shipped_hooks() -> dict[str, Path]:
-    return {path.name.partition("-")[2]: path for path in sorted(FILES.glob("hooks/[0-9]*"))}
+def _undoing(target: Target, arguments: argparse.Namespace) -> Iterator[Step]:
+    for group in _groups(arguments.unlink):
+        yield from install_links.unlink(target, group)
+
+
+def _groups(named: list[str]) -> Iterable[str]:
+    return install_links.GROUPS if "all" in named else named
+
+
+def _unit(target: Target, template: Path) -> Step:
+    text = target.unit(template, target.options)
+    place = target.well_known(f"/etc/systemd/system/{template.name}")
+    for directory in () if os.path.lexists(place) else _PACKAGED_UNITS:
+        packaged = target.well_known(f"{directory}/{template.name}")
+        if packaged.is_file() and packaged.read_bytes() == text.encode():
+            return Step("keep", packaged)  # A copy would hide what upgrades bring.
+    return install_steps.file(place, install_units.sealed(text), 0o644, install_units.is_unedited)
+
+
+def _copy(shipped: Path, directory: Path) -> Step:
+    # Its owner may have moved it in the order, or switched it off.
+    name = _name(shipped)
+    copies = (path for end in ("", ".disabled") for path in directory.glob(f"[0-9]*-{name}{end}"))
+    return install_steps.file(next(copies, directory / shipped.name), shipped.read_bytes(), 0o755)
+
+
+def _shipped(kind: str) -> dict[str, Path]:
+    return {_name(path): path for path in sorted(FILES.glob(f"{kind}/[0-9]*"))}
+
+
+def _name(shipped: Path) -> str:
+    return shipped.name.partition("-")[2]
+
+
+def _warn_of_real_tools(steps: list[Step]) -> None:
+    if skipped := dict.fromkeys(step.path.name for step in steps if step.verb == "skip"):
+        log.warning(
+            "the real tools still answer to %s: add --replace to switch, which --unlink undoes",
+            ", ".join(skipped),
+        )
+    switched = {step.path.name for step in steps if step.verb in ("replace", "restore")}
+    for daemon in sorted(switched & {"cfn-hup", "os-collect-config"}):
+        log.warning("if %s is running, restart it to complete the switch", daemon)
 
 
 def _say_what_is_next(target: Target, steps: list[Step]) -> None:
-    place = target.well_known(str(target.command)) if target.image else target.command
+    place = target.command_place
     try:
         if not os.path.lexists(place):
             raise ConfigError(f"{place} does not exist: install it there, or give --command")
@@ -126,10 +167,11 @@ def _say_what_is_next(target: Target, steps: list[Step]) -> None:
         found = shutil.which("collectagent")
         on_path = found and Path(found).resolve() == target.command
         agent = ["collectagent" if on_path else str(target.command), *target.options]
-        updated = any(step.verb == "update" and step.path.suffix == ".service" for step in steps)
+        updated = {step.path.name for step in steps if step.verb == "update"}
         commands = [
             ["systemctl", "daemon-reload"],
-            *[["systemctl", "try-restart", "collectagent"]] * updated,
+            *[[*agent, "restart-service"]]
+            * bool(updated & {"collectagent", "collectagent.service"}),
             ["systemctl", "enable", "--now", "collectagent"],
             [*agent, "status", "--wait"],
         ]

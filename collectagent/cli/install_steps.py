@@ -1,14 +1,15 @@
-"""What `install-service` would do about one file, directory or link. Deciding changes nothing."""
+"""What `install-service` would do about one file or directory. Deciding changes nothing."""
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from collectagent.errors import ConfigError
-from collectagent.system.files import make_directory, write_atomically
+from collectagent.system.files import make_directory, remove_durably, write_atomically
 
 
 class Step(NamedTuple):
@@ -29,10 +30,7 @@ def directory(path: Path, mode: int) -> Step:
 def file(
     path: Path, content: bytes, mode: int, is_ours: Callable[[bytes], bool] = lambda _: False
 ) -> Step:
-    def write() -> None:
-        make_directory(path.parent, 0o755)
-        write_atomically(path, content, mode)
-
+    write = functools.partial(_write, path, content, mode)
     if not os.path.lexists(path):
         return Step("create", path, action=write)
     if path.is_symlink() or not path.is_file():  # As a masked unit is.
@@ -44,21 +42,20 @@ def file(
     return Step("keep", path, "it differs from the shipped one: remove it to get that")
 
 
-def link(path: Path, command: Path, rivals: Iterable[Path]) -> Step:
-    """`rivals` are the other places where the real tool may be, which a link would hide."""
-
-    def make() -> None:
-        make_directory(path.parent, 0o755)
-        path.unlink(missing_ok=True)
-        path.symlink_to(command)
-
-    if path.is_symlink() and path.readlink() == command:
+def program(path: Path, content: bytes) -> Step:
+    """The command itself, in place of any earlier one or of a link to one."""
+    if path.is_dir():
+        raise ConfigError(f"{path} is a directory: move it away, or give --command")
+    if path.is_file() and not path.is_symlink() and path.read_bytes() == content:
         return Step("keep", path)
-    for place in (path, *rivals):
-        if os.path.lexists(place) and not _is_our_link(place, command):
-            return Step("skip", path, f"another tool is installed as {place}")
-    return Step("update" if path.is_symlink() else "create", path, f"a link to {command}", make)
+    verb = "update" if os.path.lexists(path) else "create"
+    return Step(verb, path, "a copy of this file", lambda: _write(path, content, 0o755))
 
 
-def _is_our_link(path: Path, command: Path) -> bool:
-    return path.is_symlink() and path.readlink().name in ("collectagent", command.name)
+def removal(path: Path) -> Step:
+    return Step("remove", path, action=lambda: remove_durably(path))
+
+
+def _write(path: Path, content: bytes, mode: int) -> None:
+    make_directory(path.parent, 0o755)
+    write_atomically(path, content, mode)

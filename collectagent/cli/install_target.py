@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from collectagent.cli import install_units
 from collectagent.cli.options import UsageError
 from collectagent.config import layers, values
 from collectagent.config.loader import DEFAULT_FILE
@@ -18,9 +20,11 @@ from collectagent.system import host, installation
 _DEFAULTS = {
     "config": DEFAULT_FILE,
     "hooks_dir": "/etc/collectagent/hooks.d",
+    "health.dir": "/etc/collectagent/health.d",
     "templates_dir": "/etc/collectagent/templates",
     "state_dir": "/var/lib/collectagent",
 }
+_SINGLE_FILE = "/usr/local/bin/collectagent"
 
 
 class Target:
@@ -28,12 +32,14 @@ class Target:
         self.image = _path(arguments, "root")
         if self.image and os.path.lexists(self.image) and not self.image.is_dir():
             raise UsageError(f"--root {self.image} is not a directory")
-        self.command = _path(arguments, "program", "command") or self._own_command()
+        given = _path(arguments, "program", "command")
+        self.archive = None if given else installation.single_file()  # To be installed as that.
+        self.command = given or self._own_command()
         flags = {name: _path(arguments, name) for name in ("config", "hooks_dir", "state_dir")}
         self._named: dict[str, Any] = {name: path for name, path in flags.items() if path}
         self.options = [w for n, p in self._named.items() for w in (_flag(n), str(p))]
         self.options += ["-v"] * arguments.verbose
-        if (file := self.place("config")).is_file():
+        if (file := self.place("config")).is_file() and not arguments.unlink:
             self.require_inside(file.resolve())
             written = layers.from_person(str(file), read_map(file), self.path("config").parent)
             self._named = {**written.values, **self._named}
@@ -55,6 +61,14 @@ class Target:
     def well_known(self, name: str) -> Path:
         return self.image / name.lstrip("/") if self.image else host.system_path(name)
 
+    @property
+    def command_place(self) -> Path:
+        return self.well_known(str(self.command)) if self.image else self.command
+
+    def unit(self, template: Path, options: Sequence[str]) -> str:
+        facts = self.command, options, self.path("state_dir"), self.stop_grace
+        return install_units.fill(template.read_text("utf-8"), *facts)
+
     def require_inside(self, path: Path) -> None:
         """An image's absolute symlinks lead to the machine that builds it."""
         if self.image and not path.parent.resolve().is_relative_to(self.image.resolve()):
@@ -63,6 +77,8 @@ class Target:
             )
 
     def _own_command(self) -> Path:
+        if self.archive:
+            return Path(_SINGLE_FILE) if self.image else host.system_path(_SINGLE_FILE)
         if not (command := installation.own_command()):
             raise UsageError("cannot tell where the collectagent command is: give --command PATH")
         if self.image and command.is_relative_to(self.image.resolve()):

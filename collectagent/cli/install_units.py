@@ -1,4 +1,4 @@
-"""The text of an installed unit, and telling whether somebody has edited it."""
+"""The text of an installed unit or init script, and telling whether somebody has edited it."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ _STOP = "TimeoutStopSec=90"
 _STOP_MARGIN = 70  # Beyond stop_grace.
 _HEADING = """\
 # Written by `collectagent install-service`, which keeps it up to date until it is edited.
-# To change it and still get updates, use `systemctl edit`.
 """
+_UNIT_HEADING = _HEADING + "# To change it and still get updates, use `systemctl edit`.\n"
+_SEAL = re.compile(rb"\A(#!.*\n)?# sha256 (\w+)\n")
 
 
 def fill(
     template: str, command: Path, options: Sequence[str], state: Path, stop_grace: float
-) -> bytes:
+) -> str:
     if re.search(r"""["'\\]""", str(command)):
         raise ConfigError(
             f"systemd runs no command with a quote or a backslash in its path, as {command} has: "
@@ -30,20 +31,25 @@ def fill(
         )
     # systemd expands variables in the arguments, but not in the program's path.
     words = [str(command), *(option.replace("$", "$$") for option in options)]
-    body = (
+    return (
         template.replace(_STOP, f"TimeoutStopSec={math.ceil(stop_grace) + _STOP_MARGIN}")
         .replace(_MOUNTS, f"RequiresMountsFor={_quoted(str(state))}")
         .replace(_COMMAND, f"ExecStart={' '.join(map(_quoted, words))}")
     )
-    return _sealed((_HEADING + body).encode())
 
 
-def is_unedited(unit: bytes) -> bool:
-    return unit == _sealed(unit.partition(b"\n")[2])
+def sealed(text: str) -> bytes:
+    """With a heading and a checksum, which in a script come after the first line."""
+    first, _, rest = text.partition("\n")
+    start, body = (
+        (f"{first}\n", _HEADING + rest) if first[:2] == "#!" else ("", _UNIT_HEADING + text)
+    )
+    return f"{start}# sha256 {digest_bytes((start + body).encode())}\n{body}".encode()
 
 
-def _sealed(body: bytes) -> bytes:
-    return f"# sha256 {digest_bytes(body)}\n".encode() + body
+def is_unedited(content: bytes) -> bool:
+    seal = _SEAL.match(content)
+    return bool(seal and digest_bytes(_SEAL.sub(rb"\1", content)).encode() == seal[2])
 
 
 def _quoted(word: str) -> str:

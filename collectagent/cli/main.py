@@ -27,6 +27,7 @@ COMMANDS = {
     "rollout": "show who holds the group's slots, or free one",
     "sandbox": "serve a file as Heat would, on loopback",
     "install-service": "put the systemd units, the settings and the directories in place",
+    "restart-service": "restart the service as soon as no step is running, as after an upgrade",
     "heat-config-notify": "send a software deployment's result",
 }
 # These keep their originals' command lines, and also answer to those names through symlinks.

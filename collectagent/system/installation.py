@@ -9,15 +9,25 @@ from pathlib import Path
 
 import collectagent
 
+FILES = Path(collectagent.__file__).with_name("files")  # What install-service puts in place.
+
 
 @functools.cache
 def own_command() -> Path | None:
     """Where `collectagent` is installed, whether or not that is on the PATH."""
+    if archive := single_file():  # What was started may be gone, replaced or not executable.
+        return archive
     started_as = Path(os.path.realpath(sys.argv[0]))
     for path in (started_as, Path(sys.executable).with_name("collectagent")):
         if path.name == "collectagent" and path.is_file():
             return path
     return None
+
+
+def single_file() -> Path | None:
+    """If this was unpacked from collectagent.pyz, the copy of it that runs on this Python."""
+    copy = package().parent / "single-file/collectagent"
+    return copy if copy.is_file() else None
 
 
 def package() -> Path:
@@ -31,4 +41,5 @@ def programs(*, for_another_user: bool) -> dict[str, Path]:
     if os.environ.get("COLLECTAGENT_UNIT") and not for_another_user:
         names.append("systemctl")  # See cli/systemctl.py.
     command = own_command()
-    return dict.fromkeys(names, command) if command else {}
+    python = {"collectagent-python": Path(sys.executable)}  # The server's may be too old.
+    return python | (dict.fromkeys(names, command) if command else {})

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import subprocess
 from pathlib import Path
@@ -6,12 +7,14 @@ import pytest
 
 from collectagent.cli.main import main
 from collectagent.system import log
-from tests.harness import COMMAND
+from collectagent.system.installation import FILES
+from tests.harness import COMMAND, eventually, is_running
 
 UNIT, ONCE = (
     "etc/systemd/system/collectagent.service",
     "etc/systemd/system/collectagent-once.service",
 )
+HUP_UNIT = "etc/systemd/system/cfn-hup.service"
 SETTINGS = "etc/collectagent/collectagent.yaml"
 
 
@@ -113,10 +116,117 @@ def test_links_neither_replace_nor_hide_a_real_tool_and_follow_the_command(insta
     install("--link", "all")
     assert "another tool is installed" in install("--link", "all", command="/new/collectagent")
     links = {p for p in image.rglob("*") if p.is_symlink() and p.readlink().parent == Path("/new")}
-    names = "cfn-get-metadata", "os-collect-config", "os-refresh-config", "heat-config-notify"
+    cfn = "cfn-init", "cfn-get-metadata"
+    names = *cfn, "os-collect-config", "os-refresh-config", "heat-config-notify"
     wanted = {image / "usr/local/bin" / name for name in names}
-    assert links == {*wanted, image / "opt/aws/bin/cfn-get-metadata"}
+    assert links == wanted | {image / "opt/aws/bin" / name for name in cfn}
     assert (image / "opt/aws/bin/cfn-signal").read_text() == "real"
+
+
+def contents(root):
+    found = (path for path in root.rglob("*") if path.is_symlink() or path.is_file())
+    return {path: path.readlink() if path.is_symlink() else path.read_bytes() for path in found}
+
+
+def test_the_switch_from_real_tools_is_offered_and_can_be_undone(install, image, caplog):
+    put(image / "usr/bin/cfn-hup", "real")
+    put(image / "etc/init.d/cfn-hup", "the real one's")
+    (image / "bin").symlink_to("usr/bin")
+    (image / "opt/aws/bin").mkdir(parents=True)
+    (image / "opt/aws/bin/cfn-hup").symlink_to("/usr/bin/cfn-hup")
+    install()
+    before = contents(image)
+    install("--link", "cfn")
+    assert "still answer to cfn-hup: add --replace" in caplog.text
+
+    for command in ("/opt/ca/bin/collectagent", "/new/collectagent", "/opt/ca/bin/collectagent"):
+        install("--link", "cfn", "--replace", command=command)
+        places = ("usr/bin", "usr/local/bin", "opt/aws/bin")
+        assert {(image / place / "cfn-hup").readlink() for place in places} == {Path(command)}
+    assert not (image / HUP_UNIT).exists()  # It would hide the server's own script.
+
+    assert install("--unlink", "all", command="/another/collectagent") == ""
+    install("--unlink", "all")
+    assert contents(image) == before
+
+
+def test_cfn_hup_gets_a_service_where_it_has_none(install, image):
+    install("-v", "--link", "cfn")
+    start = "ExecStart=/opt/ca/bin/collectagent cfn-hup --foreground"
+    assert start in (image / HUP_UNIT).read_text().splitlines()
+    assert not (image / "etc/init.d").exists()
+    (image / "etc/init.d").mkdir()
+    install("--link", "cfn")
+    assert os.access(image / "etc/init.d/cfn-hup", os.X_OK)
+    install("--unlink", "cfn")
+    assert list(image.rglob("*cfn-*")) == []
+
+
+def test_the_init_script_runs_one_daemon_without_systemd(bare_server, sandbox):
+    bare_server.path("/etc/init.d").mkdir()
+    bare_server.run("install-service", "--link", "cfn")
+    cfn = sandbox.block()["cfn"]
+    keys = f"AWSAccessKeyId={cfn['access_key_id']}\nAWSSecretKey={cfn['secret_access_key']}\n"
+    main = f"stack={cfn['stack_name']}\nurl={cfn['metadata_url']}\n"
+    main += f"credential-file={bare_server.write('/etc/cfn/keys', keys, 0o600)}\n"
+    bare_server.write("/etc/cfn/cfn-hup.conf", f"[main]\n{main}")
+    hook = f"triggers=post.update\npath=Resources.{cfn['path']}\naction=true\n"
+    bare_server.write("/etc/cfn/hooks.conf", f"[a]\n{hook}")
+
+    def service(action, expect=0):
+        bare_server.run(action, command=bare_server.path("/etc/init.d/cfn-hup"), expect=expect)
+        return pid_file.exists() and int(pid_file.read_text())
+
+    pid_file = bare_server.write("/var/run/cfn-hup.pid", f"{os.getpid()}\n")  # Left by a crash.
+    service("status", expect=3)
+    try:
+        first = service("start")
+        assert service("start") == service("status") == first != os.getpid()
+        assert service("restart") not in (first, False)
+        eventually(lambda: not is_running(first))
+    finally:
+        service("stop")
+    service("status", expect=3)
+
+
+def test_a_packages_units_are_not_hidden_unless_they_must_differ(install, image):
+    unit = (FILES / "systemd/collectagent.service").read_text().replace("/usr/local/", "/usr/")
+    put(image / "lib/systemd/system/collectagent.service", unit)
+    install(command="/usr/bin/collectagent")
+    assert not (image / UNIT).exists()
+    install("--state-dir", "/srv/state", command="/usr/bin/collectagent")
+    assert "--state-dir /srv/state" in (image / UNIT).read_text()
+
+
+def test_a_unit_that_the_first_release_wrote_is_still_known_as_ours(install, image):
+    body = "# Written by `collectagent install-service`\n[Service]\nExecStart=/old\n"
+    put(image / UNIT, f"# sha256 {hashlib.sha256(body.encode()).hexdigest()}\n{body}")
+    assert f"update {image / UNIT}" in install()
+
+
+def test_health_checks_go_where_the_settings_say(install, image):
+    put(image / SETTINGS, "health: {dir: /srv/checks}")
+    install("--health", "url-answers")
+    assert [path.name for path in (image / "srv/checks").iterdir()] == ["20-url-answers"]
+
+
+def test_needrestart_is_told_only_where_there_is_apt(install, image):
+    assert "/etc/needrestart" not in install()
+    (image / "etc/apt").mkdir()
+    install()
+    assert "override_rc" in (image / "etc/needrestart/conf.d/collectagent.conf").read_text()
+
+
+def test_shipped_python_does_not_depend_on_the_servers(server, sandbox):
+    old = server.write("/old/python3", "#!/bin/sh\necho too old; exit 1\n", 0o755)
+    server.env["PATH"] = f"{old.parent}:{os.defpath}"
+    server.run("install-service", "--hook", "etc-hosts")
+    sandbox.metadata = {"hosts": {"db": "10.0.0.5"}}
+    server.once()
+    assert "10.0.0.5 db\n" in server.path("/etc/hosts").read_text()
+    shipped = [*FILES.glob("hooks/[0-9]*"), *FILES.glob("health/[0-9]*")]
+    first_lines = {path.read_text().partition("\n")[0] for path in shipped}
+    assert first_lines == {"#!/bin/sh", "#!/usr/bin/env collectagent-python"}
 
 
 def test_an_images_absolute_symlink_is_not_followed_out_of_it(install, image, tmp_path):
@@ -134,6 +244,9 @@ def test_an_images_absolute_symlink_is_not_followed_out_of_it(install, image, tm
         (["--state-dir", "/a\nExecStartPre=/bin/evil"], "--state-dir must be one line"),
         (["--command", "/o'brien/collectagent"], "name a link to it"),
         (["--hook", "hosts"], "etc-hosts"),
+        (["--health", "url"], "url-answers"),
+        (["--replace"], "goes with --link"),
+        (["--unlink", "cfn", "--link", "os"], "does not go with"),
     ],
 )
 def test_bad_input_is_explained_and_changes_nothing(install, image, words, complaint):

@@ -1,4 +1,3 @@
-
 import pytest
 
 from collectagent.errors import Unavailable

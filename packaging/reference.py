@@ -1,0 +1,61 @@
+"""The man page and the shells' completion, both made from the command's own parsers."""
+
+import argparse
+import importlib
+
+import shtab
+from argparse_manpage.manpage import Manpage
+
+from collectagent import __version__
+from collectagent.cli import main, options
+
+SUMMARY = "apply a Heat or CloudFormation stack's metadata to this server"
+_COMPLETERS = {"FILE": shtab.FILE, "PATH": shtab.FILE, "DIR": shtab.DIRECTORY}
+_FILES = {
+    "/etc/collectagent/collectagent.yaml": "The settings.",
+    "/etc/collectagent/hooks.d": "Executables that run when what they watch has changed.",
+    "/etc/collectagent/health.d": "Executables that must pass after a change.",
+    "/etc/collectagent/templates": "Files to render from the metadata.",
+    "/var/lib/collectagent": "The state, which holds secrets.",
+    "/usr/share/doc/collectagent": "The manual, and example templates.",
+}
+
+
+def man_page():
+    parser = _whole_parser()
+    parser.man_short_description = SUMMARY
+    page = Manpage(parser, format="single-commands-section", _data={
+        "project_name": "collectagent", "version": __version__, "manual_title": "User Commands",
+    })  # fmt: skip
+    files = "".join(f".TP\n.I {path}\n{what}\n" for path, what in _FILES.items())
+    return f"{page}.SH FILES\n{files}"
+
+
+def completion(shell):
+    return shtab.complete(_whole_parser(), shell)
+
+
+def _whole_parser():
+    """The command builds only the parser that it needs. This has them all, as subcommands."""
+    top = main._parser()
+    whole = argparse.ArgumentParser(top.prog, add_help=False)
+    whole.description = top.description.partition("\n")[0]
+    whole.epilog = top.epilog
+    _copy_options(top, whole, lambda action: action.option_strings)
+    commands = whole.add_subparsers(metavar="COMMAND")
+    for name, purpose in main.COMMANDS.items():
+        own = options.Parser(f"collectagent {name}", purpose)
+        importlib.import_module(f"collectagent.cli.{name.replace('-', '_')}").add_arguments(own)
+        command = commands.add_parser(name, help=purpose, description=own.epilog, add_help=False)
+        _copy_options(own, command, lambda action: action.help != argparse.SUPPRESS)
+    for name in main.DROP_INS:
+        purpose = f"stand in for {name}, with its options: see its --help"
+        commands.add_parser(name, help=purpose, add_help=False)
+    return whole
+
+
+def _copy_options(source, target, wanted):
+    for action in filter(wanted, source._actions):
+        if action.option_strings and action.metavar in _COMPLETERS:
+            action.complete = _COMPLETERS[action.metavar]
+        target._add_action(action)
