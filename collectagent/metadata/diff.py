@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -36,7 +37,8 @@ def diff(old: Any, new: Any, at: Keys = ()) -> Iterator[Change]:
         yield Change(at, old, new)
     elif isinstance(old, (dict, list)):
         for key, before, after in _pairs(old, new):
-            yield from diff(before, after, (*at, key))
+            if not _surely_same(before, after):
+                yield from diff(before, after, (*at, key))
     elif old != new or (isinstance(old, float) and repr(old) != repr(new)):
         yield Change(at, old, new)
 
@@ -66,6 +68,14 @@ def narrow(
         yield from narrow(inside, watching, ignoring)
         if whole:
             yield from _outside_containers(change)
+
+
+def _surely_same(old: Any, new: Any) -> bool:
+    """Far quicker than a walk. marshal tells 1 from True and 1.0, as == does not."""
+    try:
+        return old is new or (old == new and marshal.dumps(old, 2) == marshal.dumps(new, 2))
+    except ValueError:  # A subclass of dict, say.
+        return False
 
 
 def _pairs(old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:

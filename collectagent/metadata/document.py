@@ -47,7 +47,7 @@ def parse(text: bytes | str, *, envelope: int = 0) -> Document:
 
 def canonical(value: Any) -> bytes:
     """The same bytes for the same data, whatever its key order, spacing or escapes."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), check_circular=False).encode()
 
 
 def digest(value: Any) -> str:
@@ -75,6 +75,8 @@ def _has_too_many_values(text: bytes | str) -> bool:
     if len(text) <= MAX_VALUES:
         return False
     data = text if isinstance(text, bytes) else text.encode(errors="replace")
+    if len(data) - len(data.translate(None, b",[{")) <= MAX_VALUES:  # Even with those inside.
+        return False
     data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     values = quotes = 0
     for start in range(0, len(data), _SLICE):
