@@ -22,6 +22,7 @@ Reader = Callable[[Any], Any]
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+) *(ms|s|sec|m|min|h|d)?", re.ASCII | re.I)
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _LONGEST = 366 * 86400
+_LONGEST_COMMAND = 128 * 1024  # shlex takes quadratic time.
 
 
 def text(value: Any) -> str:
@@ -64,6 +65,8 @@ def count(value: Any) -> int:
 
 def command(value: Any) -> tuple[str, ...]:
     """A list of words, or a line that is split as a shell would. No shell runs it."""
+    if len(str(value)) > _LONGEST_COMMAND:
+        raise ConfigError("is longer than the limit of 128 KiB")
     try:
         words = tuple(map(text, value) if isinstance(value, list) else shlex.split(text(value)))
     except ValueError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from collectagent.errors import ConfigError
 
 _MAX_BYTES = 1024 * 1024
 _MAX_DEPTH = 5
+_MOST_REPEATED = 100_000  # Values and characters that aliases may add.
+TOO_MANY_ALIASES = "has aliases that repeat too much: write the values out"
 
 
 def read_map(path: Path) -> dict[str, Any]:
@@ -31,10 +34,27 @@ def read_map(path: Path) -> dict[str, Any]:
         ) from None
     except (yaml.YAMLError, RecursionError):
         raise ConfigError(f"{path} is not YAML text: save it as UTF-8") from None
+    if root and repeats_too_much(root):
+        raise ConfigError(f"{path} {TOO_MANY_ALIASES}")
     found = _plain(root, path, 0) if root else None
     if not isinstance(found or {}, dict):
         raise ConfigError(f"{path} must hold lines of the form `name: value`")
     return found or {}
+
+
+def repeats_too_much(root: yaml.Node, most: int = _MOST_REPEATED) -> bool:
+    """Nested aliases make gigabytes of a kilobyte. This expands them no further than `most`."""
+    ahead, seen = [root], set()
+    while ahead and most >= 0:
+        node = ahead.pop()
+        if node in seen:
+            most -= 1 + len(node.value)
+        seen.add(node)
+        if isinstance(node, yaml.SequenceNode):
+            ahead += node.value
+        elif isinstance(node, yaml.MappingNode):
+            ahead += itertools.chain.from_iterable(node.value)
+    return most < 0
 
 
 def _plain(node: yaml.Node, path: Path, depth: int) -> Any:

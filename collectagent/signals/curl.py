@@ -16,7 +16,7 @@ _VALUED = {
 }
 _INSECURE = ("-k", "--insecure")
 _ABOUT_OUTPUT = ("-i", "--include", "-s", "--silent", "-S", "--show-error", "-f", "--fail")
-_LONGEST = 2**20
+_LONGEST = 128 * 1024  # As for an argument on Linux. shlex takes quadratic time.
 
 
 class CurlCommand(NamedTuple):
@@ -62,7 +62,7 @@ def parse(command: str) -> CurlCommand:
 
 def _words(command: str) -> Iterator[str]:
     if len(command) > _LONGEST:
-        raise ConfigError("the curl command is longer than the limit of 1 MiB")
+        raise ConfigError("the curl command is longer than the limit of 128 KiB")
     try:
         return iter(shlex.split(command.replace("\\\r\n", " ").replace("\\\n", " "))[1:])
     except ValueError:

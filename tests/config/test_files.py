@@ -146,3 +146,11 @@ def test_another_users_file_is_refused_by_name(guest, each_file):
     os.chown(each_file, 54321, -1)
     with pytest.raises(ConfigError, match=f"{each_file.name} is refused because another user"):
         guest.load()
+
+
+def test_aliases_may_repeat_a_value_but_not_multiply_it(guest):
+    assert guest.load("ignore: &paths [a, b]\nsecrets: *paths").secrets == (("a",), ("b",))
+    levels = [f"l{n + 1}: &l{n + 1} [{f'*l{n}, ' * 50}]" for n in range(4)]
+    for text in ("\n".join(["l0: &l0 x", *levels]), "ignore: &itself [*itself]"):
+        with pytest.raises(ConfigError, match="aliases that repeat too much"):
+            guest.load(text)

@@ -48,7 +48,7 @@ def test_command_is_read_as_curl_would_read_it(command, changes):
         (f"{COMMAND} -H 'A: b\r\nC: d'", "not `Name: value`"),
         (f"curl -H X-Auth-Token: {NATIVE}", "lost its token"),
         (COMMAND.replace("'", ""), "quotes"),
-        pytest.param(COMMAND + " " * 2**20, "limit of 1 MiB", id="long"),
+        pytest.param(COMMAND + "x" * 2**17, "limit of 128 KiB", id="long"),
     ],
 )
 def test_anything_else_is_refused_with_its_cause(command, cause):
