@@ -164,7 +164,7 @@ def _unknown(command: str) -> str:
 
 
 def _fail(message: str, status: int) -> int:
-    from collectagent.system.log import mask, one_line
+    from collectagent.system.log import last_words
 
-    print(f"collectagent: {one_line(mask(message))}", file=sys.stderr)
+    last_words(f"collectagent: {message}")
     return status

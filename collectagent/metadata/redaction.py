@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from collectagent.metadata import paths
 from collectagent.metadata.paths import Keys, Pattern
@@ -16,17 +17,41 @@ from collectagent.metadata.paths import Keys, Pattern
 MASK = "***"
 # Masking a shorter value wherever it occurs would shred the log, and give the value away.
 SHORTEST_SECRET = 4
+# A longer one is looked for piece by piece, so that no place in a text takes long to check.
+_LONGEST_PIECE = 128
 
 _SECRET_KEY = re.compile(r"pass|secret|token|key(?!stone)", re.IGNORECASE)
-_SECRET_IN_TEXT = re.compile(
-    r"://[^\s/:@\[]{0,256}:(?:([^\s/]{1,512})|(?!\d+/)([^\s@'\"]{1,512}))@"
-    r"|[?&;](?:signature|temp_url_sig|awsaccesskeyid|x-amz-(?:signature|credential|security-token))"
-    r"=([^&\s'\"]+)"
-    r"|\b(aHR0c[\w+/]{40,}=*)"  # A URL in base64, as Windows templates pass a handle.
-    r"|x-auth-token: *([^\s'\"]+)"
-    r'|"(?:password|token)": *"((?:[^"\\]|\\.){1,4096})"',
-    re.IGNORECASE,
-)
+# Narrower, because scripts and their output are full of `key=` and `passed=`.
+_NAME_END = r"(?:(?:passw|passphrase|secret|token)[\w.-]{0,40}|pass|(?<=\w)pwd|(?<=[\w.-])key)"
+_IN_QUOTES = r"""["]((?:[^"\\]|\\.){1,4096})"|'((?:[^'\\]|\\.){1,4096})[']"""
+# Each shape's groups are secrets. It is tried only on text that has the string beside it.
+_SHAPES = [
+    (sign, re.compile(shape, re.IGNORECASE | re.MULTILINE))
+    for sign, shape in (
+        ("@", r"://[^\s/:@\[]{0,256}:(?:([^\s/]{1,512})|(?!\d+/)([^\s@'\"]{1,512}))@"),
+        (
+            "=",
+            r"[?&;](?:signature|temp_url_sig|awsaccesskeyid"
+            r"|x-amz-(?:signature|credential|security-token))=([^&\s'\"]+)",
+        ),
+        ("aHR0c", r"\b(aHR0c[\w+/]{40,}=*)"),  # A URL in base64, as Windows templates pass handles.
+        ("-", r"x-auth-token: *([^\s'\"]+)"),
+        (":", rf"""{_NAME_END}["'] {{0,8}}:\s{{0,8}}(?:{_IN_QUOTES}|(\d+))"""),
+        ("=", rf"""{_NAME_END}(?: = |=)(?:{_IN_QUOTES}|(?!=|\$[({{])([^\s'"&]+))"""),
+        # Alone on its line, as in an environment file, a value needs no quotes.
+        ("=", rf"""^[\w.-]{{0,60}}{_NAME_END}(?: = |=)(?![='"])(\S[^\r\n]*)"""),
+    )
+]
+_MAY_HAVE_A_SHAPE = re.compile(r"""[@="']|:(?!//)|aHR0c""")
+_NAMED = ("value", "default")
+_NO_SECRET = re.compile(r"(?i:true|false|yes|no|none|null)|\$[({].*[)}]|\$[A-Z_]+")
+_UNRESERVED = re.compile(r"[\w.-]*", re.ASCII)  # No quoting changes these.
+_SHELL_SPECIAL = re.compile(r"""[ !"$&'()*,;<>?\[\\\]^`{|}]|^[#~]""")
+_C_ESCAPES = {
+    **{code: f"\\{code:03o}" for code in (*range(32), 127)},
+    **{ord(raw): f"\\{letter}" for raw, letter in zip("\a\b\x1b\f\n\r\t\v\\'", "abEfnrtv\\'")},
+}
+_C_ESCAPES_OF_BYTES = _C_ESCAPES | {code: f"\\{code:03o}" for code in range(128, 256)}
 _NEXT_HOST = re.compile(r"@[\w.:\[\]-]+,[^:,]*:")  # In rabbit://me:ONE@a:5672,me:TWO@b:5672/
 
 
@@ -37,15 +62,50 @@ def is_secret(keys: Keys, listed: Sequence[Pattern]) -> bool:
 
 
 def secrets_in(value: Any, listed: Sequence[Pattern] = (), at: Keys = ()) -> Iterator[str]:
-    if isinstance(value, (dict, list)):
-        for key, child in paths.children(value).items():
-            yield from secrets_in(child, listed, _inside(value, at, key))
-    elif is_secret(at, listed):
-        if value is not None and not isinstance(value, bool):
-            yield str(value)
-    elif isinstance(value, str):
-        for start, end in _spans_by_shape(value):
-            yield from {value[start:end], *_NEXT_HOST.split(value[start:end])}
+    if is_secret(at, listed):
+        hidden, texts = [value], set[str]()
+    else:
+        hidden, texts = _sort_out(value)
+        for pattern in listed:
+            if paths.overlaps(pattern, at):
+                hidden += (part for _, part in paths.find(value, pattern[len(at) :]))
+    while hidden:
+        part = hidden.pop()
+        if isinstance(part, (dict, list)):
+            hidden += part.values() if isinstance(part, dict) else part
+        elif part is not None and not isinstance(part, bool):
+            yield str(part)
+    for text in texts:
+        for start, end in _spans_by_shape(text):
+            yield from {text[start:end], *_NEXT_HOST.split(text[start:end])}
+            with contextlib.suppress(ValueError):
+                yield json.loads(f'"{text[start:end]}"')
+
+
+def _sort_out(value: Any) -> tuple[list[Any], set[str]]:
+    """The parts that their keys call secret, and the other strings that may hold a secret.
+
+    This visits every value of a document, so it keeps no paths and judges each key once.
+    """
+    hidden: list[Any] = []
+    texts: set[str] = set()
+    plain_keys: set[str] = set()
+    ahead: list[Any] = [[value]]
+    while ahead:
+        children = parent = ahead.pop()
+        if isinstance(parent, dict):
+            children = parent.values()
+            for key in parent.keys() - plain_keys:
+                if _SECRET_KEY.search(key) or _is_named_secret(parent, key):
+                    hidden.append(parent[key])
+                elif key not in _NAMED:
+                    plain_keys.add(key)
+        for child in children:
+            if isinstance(child, str):
+                texts.add(child)
+            elif isinstance(child, (dict, list)):
+                ahead.append(child)
+    return hidden, set(filter(_MAY_HAVE_A_SHAPE.search, texts))
 
 
 class _Index:
@@ -87,7 +147,7 @@ class _Index:
 class Redactor:
     def __init__(self, secrets: Iterable[str] = (), listed: Sequence[Pattern] = ()) -> None:
         forms = (form for secret in set(secrets) for form in _forms(secret))
-        self._forms = _Index(form for form in forms if len(form) >= SHORTEST_SECRET)
+        self._forms = _Index(piece for form in forms for piece in _pieces(form))
         self._listed = listed
 
     @functools.cached_property
@@ -121,21 +181,82 @@ class Redactor:
         masked = self.mask(text)
         return value if masked == text else masked
 
+    def preview(self, value: Any, at: Keys, limit: int) -> Any:
+        """As `mask_value`, or the start of its JSON and "..." if that is longer than the limit.
+
+        What lies beyond the limit is never looked at.
+        """
+        text = ""
+        for piece in self._json(value, at):
+            text += piece
+            if len(text) > limit:
+                return text[:limit] + "..."
+        return self.mask_value(value, at)
+
+    def _json(self, value: Any, at: Keys) -> Iterator[str]:
+        if isinstance(value, dict):
+            yield "{"
+            for index, (key, child) in enumerate(value.items()):
+                yield f"{', ' if index else ''}{json.dumps(key)}: "
+                yield from self._json(child, _inside(value, at, key))
+            yield "}"
+        elif isinstance(value, list):
+            yield "["
+            for index, child in enumerate(value):
+                yield ", " if index else ""
+                yield from self._json(child, (*at, str(index)))
+            yield "]"
+        else:
+            yield json.dumps(self.mask_value(value, at))
+
+
+def _is_named_secret(parent: Any, key: str) -> bool:
+    """A deployment's input is {name, value}, so there the name says what the value is."""
+    return key in _NAMED and bool(_SECRET_KEY.search(str(parent.get("name"))))
+
 
 def _inside(parent: Any, at: Keys, key: str) -> Keys:
-    """A deployment's input is {name, value}, so there the name says what the value is."""
-    if key in ("value", "default") and _SECRET_KEY.search(str(parent.get("name"))):
-        return (*at, key, "secret")
-    return (*at, key)
+    return (*at, key, "secret") if _is_named_secret(parent, key) else (*at, key)
 
 
 def _spans_by_shape(text: str) -> Iterator[tuple[int, int]]:
-    return (match.span(match.lastindex or 0) for match in _SECRET_IN_TEXT.finditer(text))
+    for sign, shape in _SHAPES:
+        for match in shape.finditer(text) if sign in text else ():
+            if not _NO_SECRET.fullmatch(match[match.lastindex or 0]):
+                yield match.span(match.lastindex or 0)
 
 
-def _forms(secret: str) -> Iterator[str]:
-    """The ways in which a hook is likely to print it. Output is masked line by line."""
-    yield from (line.strip() for line in secret.splitlines())
-    yield from (secret, unquote(secret), quote(secret, safe="", errors="replace"))
-    yield from (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
-    yield secret.replace("'", "'\\''")  # As `set -x` shows it.
+def _pieces(form: str) -> list[str]:
+    """They overlap, so that a cut leaves enough of one to be known by."""
+    if len(form) <= _LONGEST_PIECE:
+        return [form] if len(form) >= SHORTEST_SECRET else []
+    last = len(form) - _LONGEST_PIECE
+    starts = (*range(0, last, _LONGEST_PIECE - SHORTEST_SECRET), last)
+    return [form[start : start + _LONGEST_PIECE] for start in starts]
+
+
+def _forms(secret: str) -> set[str]:
+    """The ways in which a hook is likely to print it."""
+    if _UNRESERVED.fullmatch(secret):
+        return {secret}
+    forms = {form for text in {secret, unquote(secret)} for form in _quotings(text)}
+    return forms | {
+        line.strip() for form in forms for line in form.splitlines()
+    }  # As it is logged.
+
+
+def _quotings(text: str) -> Iterator[str]:
+    data = text.encode(errors="replace")
+    yield text
+    yield from (quote(data), quote(data, safe=""), quote(data, safe="!'()*"), quote_plus(data))
+    yield from (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
+    yield repr(text)[1:-1]
+    yield text.replace("'", "'\"'\"'")  # shlex.quote
+    yield text.replace("'", "'\\''")  # bash's `set -x`
+    yield text.translate(
+        _C_ESCAPES
+    )  # The same inside $'...', which it uses for a control character
+    yield data.decode("latin-1").translate(
+        _C_ESCAPES_OF_BYTES
+    )  # And in the C locale, for any accent
+    yield _SHELL_SPECIAL.sub(r"\\\g<0>", text)  # printf %q

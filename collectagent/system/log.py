@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import logging
 import os
 import re
@@ -30,18 +32,20 @@ class Secrets:
         self._listed: Sequence[Pattern] = ()
         self._redactor: Redactor | None = None
         self._searched: list[tuple[Any, list[str]]] = []  # Documents, with their secrets.
+        self._built: tuple[set[str], Redactor] | None = None
 
     def learn(self, slot: str, document: Any) -> None:
         """A slot holds one document, so that a long life does not pile them up."""
         with self._lock:
-            if self._documents.get(slot) != document:
+            if (held := self._documents.get(slot)) is not document and held != document:
                 self._redactor = None
             self._documents[slot] = document
 
     def list_paths(self, listed: Sequence[Pattern]) -> None:
         with self._lock:
             if listed != self._listed:
-                self._listed, self._redactor, self._searched = listed, None, []
+                self._listed, self._searched = listed, []
+                self._redactor = self._built = None
 
     @property
     def redactor(self) -> Redactor:
@@ -51,14 +55,16 @@ class Secrets:
                 for held in self._documents.values():
                     for document in held if isinstance(held, list) else [held]:
                         self._searched.append((document, self._search(document, earlier)))
-                found = (secret for _, each in self._searched for secret in each)
-                self._redactor = Redactor(found, self._listed)
+                found = {secret for _, each in self._searched for secret in each}
+                if not self._built or self._built[0] != found:
+                    self._built = found, Redactor(found, self._listed)
+                self._redactor = self._built[1]
             return self._redactor
 
     def _search(self, document: Any, earlier: list[tuple[Any, list[str]]]) -> list[str]:
         """One document stands in several slots in turn, and comparing is far quicker."""
         for searched, found in (*self._searched, *earlier):
-            if searched == document:
+            if searched is document or searched == document:
                 return found
         return list(secrets_in(document, self._listed))
 
@@ -105,11 +111,30 @@ class Formatter(logging.Formatter):
 
 def set_up(verbose: bool = False, stream: TextIO | None = None) -> None:
     """Libraries stay silent even when verbose, because they log signed URLs."""
+    if sys.stderr is None:  # It was closed, and the next file to be opened would take its place.
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     handler = logging.StreamHandler(stream or sys.stderr)
     handler.setFormatter(Formatter(stream or sys.stderr))
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
     logging.raiseExceptions = False  # Its report of a failed write would show unmasked arguments.
+
+
+def last_words(text: str) -> None:
+    """Why a command fails, on standard error if that still takes anything."""
+    if sys.stderr:
+        with contextlib.suppress(OSError):
+            print(one_line(mask(text)), file=sys.stderr)
+
+
+@atexit.register
+def _drop_unwritten() -> None:
+    """Python exits with 120, whatever we return, if it cannot flush standard error."""
+    try:
+        if sys.stderr and not sys.stderr.closed:
+            sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 class Complaints:

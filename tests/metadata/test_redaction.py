@@ -1,14 +1,17 @@
 import base64
 import json
+import os
+import shlex
+import subprocess
 import sys
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from collectagent.metadata.redaction import Redactor, secrets_in
-from tests.metadata.strategies import seeded
+from tests.metadata.strategies import documents, seeded
 
 
 def redactor_for(document, listed=()):
@@ -112,3 +115,95 @@ def test_the_work_for_a_line_does_not_grow_with_the_number_of_secrets():
         return len(taken)
 
     assert steps(5000) < 1.5 * steps(10)
+
+
+AWKWARD = ["it's a/b+c&d", 'q"uo\\te $HOME*(x)', "café's\tbar", "one's line\nand two's"]
+
+
+@pytest.mark.parametrize("secret", AWKWARD)
+def test_a_secret_is_masked_as_python_quotes_it(secret):
+    printed = [quote(secret), urlencode({"": secret}), shlex.quote(secret), repr(secret)]
+    lines = "\n".join(printed).splitlines()
+    assert {Redactor([secret]).mask(line).strip("='\"") for line in lines} == {"***"}
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@pytest.mark.parametrize("secret", AWKWARD)
+def test_a_secret_is_masked_as_bash_quotes_it(secret, locale):
+    script = ["bash", "-c", 'printf "%q\\n" "$1" >&2; PS4=; set -x; : "$1"', "-", secret]
+    done = subprocess.run(script, env={**os.environ, "LC_ALL": locale}, capture_output=True)
+    lines = done.stderr.decode().splitlines()
+    assert {Redactor([secret]).mask(line).strip(": $'") for line in lines} == {"***"}
+
+
+@pytest.mark.parametrize(
+    ("text", "shown", "secret"),
+    [
+        ("DB_PASSWORD=hunter2", "DB_PASSWORD=***", "hunter2"),
+        ("A=1\nDB_PASS=two words&more\nB=2", "A=1\nDB_PASS=***\nB=2", "two words&more"),
+        ("export API_KEY='two words'; run", "export API_KEY='***'; run", "two words"),
+        ("run --password=hunter2 --fast", "run --password=*** --fast", "hunter2"),
+        ("[db]\nadmin_token = hunter2", "[db]\nadmin_token = ***", "hunter2"),
+        ('{"admin_password": "hunt\\u00e9r"}', '{"admin_password": "***"}', "huntér"),
+        ("{'secretKey' : 'hunter2'}", "{'secretKey' : '***'}", "hunter2"),
+        ('{"pin_secret":123456}', '{"pin_secret":***}', "123456"),
+    ],
+)
+def test_a_secret_that_is_named_inside_a_text_is_masked_there_and_elsewhere(text, shown, secret):
+    redactor = redactor_for({"list": [text]})
+    assert Redactor().mask_value([text]) == [shown]
+    assert redactor.mask(f"it is {secret}") == "it is ***"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sorted(rows, key=name)",
+        "passed=1234 PWD=/srv KEYSTONE_HOST=node1",
+        "USE_TOKEN=true",
+        "TOKEN=$(curl example.test)",
+        'run --password="$DB_PASSWORD"',
+        "if password==other:",
+        '{"key": "Name"}',
+    ],
+)
+def test_what_only_looks_like_an_assignment_of_a_secret_is_left_alone(text):
+    assert list(secrets_in([text])) == []
+
+
+def test_a_long_secret_of_one_letter_is_masked_in_linear_time():
+    compared = []
+
+    class Text(str):
+        def __getitem__(self, part):
+            compared.append(len(found := super().__getitem__(part)))
+            return found
+
+    assert Redactor(["a" * 2000]).mask(Text("<" + "a" * 6000 + ">")) == "<***>"
+    assert sum(compared) < 6000 * 200
+
+
+@pytest.mark.parametrize("size", range(120, 132))
+def test_a_cut_anywhere_in_a_long_secret_leaves_none_of_it(size):
+    secret = "".join(map(str, range(200)))
+    assert Redactor([secret]).mask(secret[:size], cut_after=True) == "***"
+    assert Redactor([secret]).mask(secret[-size:], cut_before=True) == "***"
+
+
+@seeded
+@given(documents, st.integers(0, 60))
+def test_a_preview_is_the_start_of_the_masked_json(document, limit):
+    document = {"in": [{"default": "hunter2", "name": "password"}], **document}
+    masked = Redactor().mask_value(document)
+    text = json.dumps(masked)
+    expected = masked if len(text) <= limit else text[:limit] + "..."
+    assert Redactor().preview(document, (), limit) == expected
+
+
+def test_a_preview_looks_no_further_than_it_shows():
+    assert Redactor().preview(["abcdef", object()], (), 4) == '["ab...'
+
+
+def test_a_name_says_nothing_about_the_value_of_another_entry():
+    entries = [{"name": "port", "value": "plain"}, {"name": "token", "value": {"a": ["hidden"]}}]
+    assert list(secrets_in(entries)) == list(secrets_in(entries[::-1])) == ["hidden"]
