@@ -1,4 +1,4 @@
-"""The ways of proving to CloudFormation who is asking, and which of them to try."""
+"""The ways of proving to AWS who is asking, and which of them to try."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from collectagent.errors import ConfigError, Unavailable
 from collectagent.system.log import secrets
 
 _RENEW_BEFORE = 15 * 60  # EC2 has the next keys ready at least five minutes ahead.
+_CFN = "cloudformation"
 
 
 class Signer(Protocol):
@@ -29,19 +30,26 @@ class Signer(Protocol):
         """For a GET."""
 
 
+class _S3Auth(AWS4Auth):  # type: ignore[misc]
+    def amz_cano_path(self, path: str) -> str:
+        """The library would fold `//`, which is part of an object's key."""
+        return path
+
+
 class Keys(NamedTuple):
     name: str
     secret: str
     token: str = ""
     origin: str = "the access key"
 
-    def headers(self, url: str, region: str, now: float) -> dict[str, str]:
+    def headers(self, url: str, region: str, now: float, service: str = _CFN) -> dict[str, str]:
         if not all(text.isascii() and text.isprintable() for text in (self.name, self.token)):
             raise ConfigError(f"{self.origin} has a character that no key has: copy it again")
         request = requests.PreparedRequest()
         request.method, request.url = "GET", url
         request.prepare_headers({"x-amz-date": time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))})
-        sign = AWS4Auth(self.name, self.secret, region, "cloudformation", session_token=self.token)
+        kind = _S3Auth if service == "s3" else AWS4Auth
+        sign = kind(self.name, self.secret, region, service, session_token=self.token)
         return dict(sign(request).headers)
 
 
@@ -53,14 +61,14 @@ class Role:
         self._keys: Keys | None = None
         self._expires = 0.0
 
-    def headers(self, url: str, region: str, now: float) -> dict[str, str]:
+    def headers(self, url: str, region: str, now: float, service: str = _CFN) -> dict[str, str]:
         if not self._keys or now > self._expires - _RENEW_BEFORE:
             try:
                 self._keys, self._expires = self._fetch()
             except Unavailable:
                 if not self._keys or now > self._expires:
                     raise
-        return self._keys.headers(url, region, now)
+        return self._keys.headers(url, region, now, service)
 
     def _fetch(self) -> tuple[Keys, float]:
         found = self._instance.role_keys(self._name)

@@ -1,0 +1,182 @@
+"""What the sections of a run share: starting programs, recording changes, and naming failures."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from collectagent.cfn_init.downloads import Downloads
+from collectagent.cfn_init.memory import OwedRestarts
+from collectagent.cfn_init.model import Config, Service, Trigger
+from collectagent.cfn_init.outcome import Action, InitError
+from collectagent.config.settings import Settings
+from collectagent.errors import AgentError
+from collectagent.system import process
+from collectagent.system.control import Control
+from collectagent.system.files import explain
+from collectagent.system.host import system_path
+from collectagent.system.log import log, mask
+from collectagent.system.output import Output
+
+Runner = Callable[[process.Command, Output, Output, Control], process.Result]
+
+_SYSTEM_DIRECTORIES = (
+    "/usr/local/sbin",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/bin",
+    "/sbin",
+    "/bin",
+)
+_LONGEST_ANSWER = 8 * 1024 * 1024
+_LAST_LINES, _LAST_CHARACTERS = 10, 1000
+
+
+class Finished(NamedTuple):
+    name: str
+    result: process.Result
+    output: Output
+    errors: Output
+
+    @property
+    def ok(self) -> bool:
+        return not self.result.problem
+
+    def error(self) -> InitError:
+        lines = [line for line in map(str.strip, self.errors.masked.splitlines()) if line]
+        words = " | ".join(lines[-_LAST_LINES:])[-_LAST_CHARACTERS:]
+        return InitError(
+            f"{self.name} {self.result.problem}{': ' if words else ''}{words}",
+            interrupted=self.result.interrupted,
+            timed_out=self.result.timed_out,
+        )
+
+    def require_success(self) -> Finished:
+        if not self.ok:
+            raise self.error()
+        return self
+
+
+class Build:
+    config: Config  # The one being applied.
+
+    def __init__(
+        self,
+        configs: Sequence[Config],
+        settings: Settings,
+        control: Control,
+        run: Runner,
+        dry: bool,
+        env: Mapping[str, str],
+        downloads: Downloads,
+        actions: list[Action],
+    ) -> None:
+        self.control, self.dry, self.env, self.downloads = control, dry, env, downloads
+        self.heat = settings.cfn.dialect == "heat"
+        self.umask = os.umask(0o022)
+        os.umask(self.umask)
+        self.owed = OwedRestarts([config.name for config in configs])
+        self.changed: set[Trigger] = set()  # In this config.
+        self.foreseen: set[Trigger] = set()  # In every config so far, by a dry run.
+        self.own_restarts: list[tuple[Config, Service]] = []
+        self._settings, self._run, self._actions = settings, run, actions
+        self._section = ""
+
+    def begin(self, config: Config) -> None:
+        self.config, self.changed = config, set()
+        if not self.dry:
+            log.info("running config %s", config.name)
+
+    @contextlib.contextmanager
+    def item(self, section: str, name: str) -> Iterator[None]:
+        """A dry run goes on past a failure, which a step before it might have prevented."""
+        self._section = section
+        try:
+            self.heed_stop()
+            yield
+        except (AgentError, OSError) as error:
+            problem = explain(error) if isinstance(error, OSError) else str(error)
+            if self.dry and not self.control.stopping:
+                self.record(name, "check", f"as things are now, it would fail: {problem}")
+                return
+            raise InitError(
+                f"{self.config.name}: {section}: {name}: {problem}",
+                interrupted=self.control.stopping,
+                timed_out=isinstance(error, InitError) and error.timed_out,
+            ) from None
+
+    def heed_stop(self) -> None:
+        self.control.beat()
+        if self.control.stopping:
+            raise InitError("interrupted by a request to stop", interrupted=True)
+
+    def change(self, item: str, verb: str, why: str, *, kind: str = "") -> bool:
+        """Announce a change that services may restart for. Whether to go on and make it.
+
+        The restarts are stored first, so that no crash or failure can lose them.
+        """
+        trigger = (kind or self._section, item)
+        self.changed.add(trigger)
+        if self.dry:
+            self.foreseen.add(trigger)
+        for service in () if self.dry else self.config.services:
+            if trigger in service.triggers:
+                self.owed.add(self.config.name, service.name)
+        return self.record(item, verb, why)
+
+    def record(self, item: str, verb: str, why: str) -> bool:
+        """The same for a change that restarts nothing."""
+        action = Action(mask(self.config.name), self._section, mask(item), verb, mask(why))
+        self._actions.append(action)
+        if not self.dry:
+            log.info("%s", action)
+        return not self.dry
+
+    def find(self, *names: str) -> str | None:
+        """The first of these programs that is installed. A stand-in root hides the real ones."""
+        directories = [*os.get_exec_path({**os.environ, **self.env}), *_SYSTEM_DIRECTORIES]
+        search = os.pathsep.join(str(system_path(directory)) for directory in directories)
+        return next(filter(None, (shutil.which(name, path=search) for name in names)), None)
+
+    def program(self, *names: str) -> str:
+        if not (found := self.find(*names)):
+            raise InitError(f"{names[0]} is not installed: install it in an earlier step")
+        return found
+
+    def ask(self, *argv: str) -> Finished:
+        """Run a program that changes nothing. Its answer is kept whole, and not logged."""
+        command = process.Command(argv, {"LC_ALL": "C"})
+        return self.start(
+            command, os.path.basename(argv[0]), Output(keep=_LONGEST_ANSWER), Output()
+        )
+
+    def call(self, *argv: str, env: Mapping[str, str] = {}) -> Finished:
+        name = os.path.basename(argv[0])
+        return self.start(process.Command(argv, env), name, output := Output(name), output)
+
+    def start(
+        self, command: process.Command, name: str, output: Output, errors: Output
+    ) -> Finished:
+        """Raises unless the program came to an end of its own."""
+        self.heed_stop()
+        added = {key: value for key, value in self.env.items() if key not in command.unset}
+        command = command._replace(
+            env={**added, **command.env},
+            timeout=self._settings.hook_timeout,
+            grace=self._settings.stop_grace,
+        )
+        result = self._run(command, output, errors, self.control)
+        finished = Finished(name, result, output, errors)
+        unstarted = result.problem.startswith("could not be started")
+        if result.interrupted or result.timed_out or unstarted:
+            raise finished.error()
+        return finished
+
+
+def place(path: str) -> Path:
+    """Where a path of the metadata is. A relative one starts in the current directory."""
+    return system_path(os.path.abspath(path))

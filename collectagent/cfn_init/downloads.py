@@ -1,0 +1,216 @@
+"""Downloads: to a file with no name, several at a time, and with a stop still heard."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import hashlib
+import itertools
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import IO
+from urllib.parse import urljoin, urlsplit
+
+import tenacity
+from requests.utils import requote_uri
+
+from collectagent.cfn_init.authentication import (
+    Logins,
+    Pass,
+    bucket_of,
+    in_region,
+    region_named_by,
+)
+from collectagent.cfn_init.model import Login
+from collectagent.cfn_init.outcome import InitError
+from collectagent.cloud.deadline import MOST_THREADS
+from collectagent.cloud.http import REDIRECTS, Call, Http, Route, host_of
+from collectagent.cloud.reply import Refusal, Reply
+from collectagent.config.settings import Settings
+from collectagent.errors import AgentError, Unavailable
+from collectagent.system.control import Control
+from collectagent.system.host import system_path
+
+PIECE = 256 * 1024
+MOST_BYTES = 16 * 1024**3
+TRIES = 5
+PAUSE = 1.0  # Before the second try, at most. It doubles.
+
+_SILENCE = 60
+_LONGEST = 6 * 3600
+_MOST_REQUESTS = 10  # In one try: redirects, and those that learn a bucket's region.
+_WORTH_REPEATING = (404, 408, 429)  # The stack may be just about to put the object there.
+
+
+def is_url(text: str) -> bool:
+    return bool(re.match("https?://", text, re.IGNORECASE))
+
+
+class Downloads:
+    def __init__(self, logins: Mapping[str, Login], settings: Settings, control: Control) -> None:
+        self._http = Http(Route.of(settings))
+        self._logins = Logins(logins, settings, self._http)
+        self._control = control
+
+    def close(self) -> None:
+        self._http.close()
+
+    def fetch(self, url: str) -> IO[bytes]:
+        with contextlib.closing(self.ahead([(url, "")])) as only:
+            return next(only)()
+
+    @contextlib.contextmanager
+    def named_copy(self, url: str) -> Iterator[str]:
+        """For another program to read."""
+        with tempfile.NamedTemporaryFile(dir=_scratch(), prefix="cfn-init-") as copy:
+            with self.fetch(url) as file:
+                shutil.copyfileobj(file, copy)
+            copy.flush()
+            yield copy.name
+
+    def ahead(self, wanted: Iterable[tuple[str, str]]) -> Generator[Callable[[], IO[bytes]]]:
+        """For each URL and name of a login, a function that waits for its file, or raises."""
+        waiting = (_Download(self._http, self._logins, self._control, *each) for each in wanted)
+        running: collections.deque[_Download] = collections.deque()
+        try:
+            while True:
+                running.extend(itertools.islice(waiting, MOST_THREADS - len(running)))
+                if not running:
+                    return
+                yield running[0].wait
+                running.popleft()
+        finally:
+            for download in running:
+                download.abandoned.set()
+
+
+class _Download:
+    """On a thread that nobody joins, so that a silent server cannot hold up a stop."""
+
+    def __init__(self, http: Http, logins: Logins, control: Control, url: str, login: str) -> None:
+        self.abandoned = threading.Event()
+        self._http, self._logins, self._control = http, logins, control
+        self._url, self._login = url, login
+        self._ended = threading.Event()
+        self._outcome: IO[bytes] | BaseException
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def wait(self) -> IO[bytes]:
+        while not self._ended.wait(0.1):
+            self._control.beat()
+            if self._control.stopping:
+                raise InitError("its download was interrupted", interrupted=True)
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome
+
+    def _work(self) -> None:
+        try:
+            self._outcome = self._download()
+        except BaseException as error:
+            self._outcome = error
+        self._ended.set()
+
+    def _download(self) -> IO[bytes]:
+        try:
+            url = requote_uri(self._url)
+            parts = urlsplit(url)
+            if not (is_url(url) and parts.hostname and parts.port != 0):
+                raise ValueError
+        except ValueError:
+            hint = ": write https://BUCKET.s3.amazonaws.com/KEY" * self._url.startswith("s3:")
+            raise InitError(f"its source is not an http:// or https:// URL{hint}") from None
+        credentials = self._logins.pass_for(url, self._login)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_may_pass),
+            stop=tenacity.stop_after_attempt(TRIES) | tenacity.stop_when_event_set(self.abandoned),
+            wait=tenacity.wait_exponential_jitter(PAUSE, jitter=PAUSE),
+            sleep=tenacity.sleep_using_event(self.abandoned),
+            reraise=True,
+        )
+        with contextlib.ExitStack() as on_failure:
+            file = on_failure.enter_context(tempfile.TemporaryFile(dir=_scratch()))
+            try:
+                retrying(self._attempt, url, credentials, file)
+            except AgentError as error:
+                where = f"{parts.scheme}://{host_of(url)}{parts.path}"
+                raise InitError(f"cannot download {where} {credentials}: {error}") from None
+            file.seek(0)
+            on_failure.pop_all()
+        return file
+
+    def _attempt(self, url: str, credentials: Pass, file: IO[bytes]) -> None:
+        for _ in range(_MOST_REQUESTS):
+            self._require_wanted()
+            call = Call("GET", *credentials.prepare(url), timeout=_LONGEST, follow=False)
+            reply = self._http.download(call, lambda pieces: self._store(pieces, file), _SILENCE)
+            if reply.ok:
+                if bucket_of(url):
+                    _check_etag(reply, file)
+                return
+            sign_again, target = credentials.learn(reply), _redirected(url, reply)
+            if not (sign_again or target):
+                raise Refusal(reply.summary, reply.status)
+            url = target or url
+        raise Unavailable(f"{reply.host} redirects in a loop", final=True)
+
+    def _store(self, pieces: Iterator[bytes], file: IO[bytes]) -> None:
+        file.seek(0)
+        file.truncate()
+        for piece in pieces:
+            self._require_wanted()
+            if file.tell() + len(piece) > MOST_BYTES:
+                raise InitError(f"it is larger than the limit of {MOST_BYTES >> 30} GiB")
+            try:
+                file.write(piece)
+                file.flush()
+            except OSError as error:  # Or it would be taken for the network's.
+                raise InitError(f"cannot store it in {_scratch()}: {error.strerror}") from None
+
+    def _require_wanted(self) -> None:
+        if self.abandoned.is_set():
+            raise InitError("it is no longer wanted")
+
+
+def _scratch() -> str:
+    """On a disk: /tmp is often memory."""
+    return (
+        str(path) if os.access(path := system_path("/var/tmp"), os.W_OK) else tempfile.gettempdir()
+    )
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, Refusal):
+        return error.status >= 500 or error.status in _WORTH_REPEATING
+    return isinstance(error, Unavailable) and not error.final
+
+
+def _redirected(url: str, reply: Reply) -> str:
+    if reply.status not in REDIRECTS:
+        return ""
+    if "Location" not in reply.headers:
+        region = region_named_by(reply)
+        return in_region(url, region) if region else ""
+    with contextlib.suppress(ValueError):
+        target = requote_uri(urljoin(url, reply.headers["Location"]))
+        parts = urlsplit(target)
+        if parts.scheme in ("https", urlsplit(url).scheme) and parts.port != 0:
+            return target
+    raise Unavailable(f"{reply.host} redirects to an address that is insecure or bad", final=True)
+
+
+def _check_etag(reply: Reply, file: IO[bytes]) -> None:
+    """It is the MD5 of the object, unless that came in parts or is under a key of its owner's."""
+    headers, etag = reply.headers, reply.headers.get("ETag", "").strip('"')
+    under_key = "kms" in headers.get("x-amz-server-side-encryption", "")
+    if re.fullmatch("[0-9a-f]{32}", etag) and not (under_key or "Content-Encoding" in headers):
+        file.seek(0)
+        md5 = hashlib.md5(usedforsecurity=False)
+        while piece := file.read(PIECE):
+            md5.update(piece)
+        if md5.hexdigest() != etag:
+            raise Unavailable(f"what {reply.host} sent does not match its ETag")
