@@ -172,7 +172,7 @@ class Build:
         result = self._run(command, output, errors, self.control)
         finished = Finished(name, result, output, errors)
         unstarted = result.problem.startswith("could not be started")
-        if result.interrupted or result.timed_out or unstarted:
+        if result.interrupted or result.timed_out or result.cancelled or unstarted:
             raise finished.error()
         return finished
 

@@ -38,7 +38,7 @@ from collectagent.system.host import system_path
 PIECE = 256 * 1024
 MOST_BYTES = 16 * 1024**3
 TRIES = 5
-PAUSE = 1.0  # Before the second try, at most. It doubles.
+PAUSE = 1.0  # Before the second try. It doubles.
 
 _SILENCE = 60
 _LONGEST = 6 * 3600
@@ -128,7 +128,7 @@ class _Download:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_may_pass),
             stop=tenacity.stop_after_attempt(TRIES) | tenacity.stop_when_event_set(self.abandoned),
-            wait=tenacity.wait_exponential_jitter(PAUSE, jitter=PAUSE),
+            wait=tenacity.wait_exponential(PAUSE) + tenacity.wait_random(0, PAUSE),
             sleep=tenacity.sleep_using_event(self.abandoned),
             reraise=True,
         )

@@ -17,7 +17,7 @@ from collectagent.cfn_init.build import Build, place
 from collectagent.cfn_init.downloads import PIECE
 from collectagent.cfn_init.model import File
 from collectagent.cfn_init.outcome import InitError
-from collectagent.system.files import make_directory, partial_beside, write_atomically
+from collectagent.system.files import link_atomically, make_directory, write_atomically
 from collectagent.system.log import log
 
 Owner = tuple[int, int]
@@ -74,11 +74,7 @@ def _link(build: Build, name: str, file: File) -> None:
     owner = _owner(build, file, path, None)
     if build.change(name, "link", f"it does not lead to {file.link}"):
         _make_way(build, path, old)
-        with partial_beside(path) as (partial, _):
-            partial.unlink()
-            partial.symlink_to(target)
-            os.lchown(partial, *owner)
-            partial.replace(path)
+        link_atomically(path, target, owner)
 
 
 def _what_is_at(path: Path) -> os.stat_result | None:

@@ -158,7 +158,7 @@ def learn_secrets(metadata: Mapping[str, Any]) -> None:
         values += (command for _, command in _maps_in(config.get("commands")))
         for path, file in _maps_in(config.get("files")):
             values += ({path: file.get("content")}, file.get("context"), file.get("source"))
-    secrets.learn("cfn-init", values)
+    secrets.learn("cfn-init", {"values": values})
 
 
 def _maps_in(value: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -41,12 +41,7 @@ def _show(parser: OptionParser, given: Values) -> int:
         if heat:
             parser.error(problem)
         raise ConfigError(problem)
-    written = options.as_settings(given)
-    if connection.on_heat and not (given.credential_file or given.role or given.access_key):
-        metadata = _stored(connection.settings("the command line", {}), given.resource)
-    else:
-        settings = connection.settings("the command line", written)
-        metadata = _fetch(settings, given.resource, patience)
+    metadata = metadata_for(connection, given, patience)
     value = _select(metadata, given.key or "")
     if value is not None:
         bare = isinstance(value, str) and not heat
@@ -57,6 +52,19 @@ def _show(parser: OptionParser, given: Values) -> int:
     elif not heat:
         raise Unavailable(f"{given.key} is not present in the metadata for {given.resource}")
     return 0
+
+
+def is_stored(connection: Connection, given: Values) -> bool:
+    """Heat has no instance identity, so without keys there is only what is on this server."""
+    return connection.on_heat and not (given.credential_file or given.role or given.access_key)
+
+
+def metadata_for(connection: Connection, given: Values, patience: float) -> Document | None:
+    """That of the resource which the flags name."""
+    written = options.as_settings(given)
+    if is_stored(connection, given):
+        return _stored(connection.settings("the command line", {}), given.resource or "")
+    return _fetch(connection.settings("the command line", written), given.resource, patience)
 
 
 def _fetch(settings: Settings, resource: str, patience: float) -> Document | None:
@@ -78,8 +86,8 @@ def _fetch(settings: Settings, resource: str, patience: float) -> Document | Non
 
 
 def _stored(settings: Settings, resource: str) -> Document | None:
-    """Heat has no instance identity, so without keys there is only what is on this server."""
-    cached = heat_cache.read(resource)
+    cached = heat_cache.polled() if settings.cfn.dialect == "heat" else None
+    cached = heat_cache.read(resource) if cached is None else cached
     return read_boot_data(settings.heat_local.path) if cached is None else cached
 
 

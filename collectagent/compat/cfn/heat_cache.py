@@ -1,18 +1,42 @@
-"""The metadata that heat-cfntools last fetched. It is read, and never written."""
+"""The metadata that heat-cfntools last fetched, which its tools use when they have no keys."""
 
 from __future__ import annotations
 
 import contextlib
+import json
+import os
+from pathlib import Path
 
 from collectagent.config.loader import read_document
 from collectagent.errors import ConfigError
 from collectagent.metadata.document import Document
+from collectagent.system.files import make_directory, write_atomically
 from collectagent.system.host import system_path
 
 
 def read(resource: str) -> Document | None:
-    own = [] if "/" in resource else [f"last_metadata_{resource}"]
-    for name in [*own, "last_metadata"]:
-        with contextlib.suppress(ConfigError):
-            return read_document(system_path("/var/cache/heat-cfntools") / name)
+    return next((found for path in _files(resource) if (found := _read(path)) is not None), None)
+
+
+def polled() -> Document | None:
+    """In an action of our cfn-hup, the value that it has just fetched. It writes no cache."""
+    path = os.environ.get("CFN_NEW_METADATA_FILE")
+    return _read(Path(path)) if path else None
+
+
+def write(resource: str, metadata: Document) -> None:
+    for path in _files(resource):
+        if _read(path) != metadata:
+            make_directory(path.parent)
+            write_atomically(path, json.dumps(metadata).encode())
+
+
+def _files(resource: str) -> list[Path]:
+    own = [f"last_metadata_{resource}"] if resource and "/" not in resource else []
+    return [system_path("/var/cache/heat-cfntools") / name for name in (*own, "last_metadata")]
+
+
+def _read(path: Path) -> Document | None:
+    with contextlib.suppress(ConfigError):
+        return read_document(path)
     return None

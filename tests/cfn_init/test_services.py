@@ -1,0 +1,80 @@
+import pytest
+
+from collectagent.cfn_init import InitError
+
+# Its state is the files `enabled` and `active`, and `broken` makes a restart fail.
+SYSTEMCTL = """case $1 in
+  is-enabled) cat enabled ;; is-active) test -e active ;;
+  enable) echo enabled > enabled ;; disable) rm enabled ;; start) touch active ;; stop) rm active ;;
+  *restart) test ! -e broken ;;
+esac"""
+CHANGES = ("enable", "disable", "start", "stop", "restart", "reload-or-restart", "on", "defaults")
+ON = {"enabled": "true", "ensureRunning": "true"}
+WATCHING = {"files": {"/f": {"content": "1"}}, "services": {"systemd": {"web": {"files": ["/f"]}}}}
+
+
+@pytest.fixture
+def systemd(machine):
+    machine.path("/run/systemd/system").mkdir(parents=True)
+    for name in ("systemctl", "chkconfig", "service"):
+        machine.program(name, SYSTEMCTL)
+    return machine
+
+
+def test_the_running_init_system_is_used_and_asked_first(systemd):
+    for wanted, verbs in (
+        (ON, ["enable", "start"]),
+        (ON, []),
+        ({}, []),
+        (dict.fromkeys(ON, "false"), ["disable", "stop"]),
+    ):
+        systemd.apply(services={"sysvinit": {"web": wanted}})
+        assert systemd.calls(*CHANGES) == [f"systemctl {verb} web" for verb in verbs]
+
+
+@pytest.mark.parametrize(
+    ("tool", "calls"),
+    [("chkconfig", ["web on"]), ("update-rc.d", ["web defaults", "web enable"])],
+)
+def test_without_systemd(machine, tool, calls):
+    machine.program(tool, "mkdir -p etc/rc3.d; touch etc/rc3.d/S20web")
+    machine.program("service", 'test "$2" = start && touch active || test -e active')
+    for expected in ([*(f"{tool} {call}" for call in calls), "service web start"], []):
+        machine.apply(services={"sysvinit": {"web": ON}})
+        assert machine.calls(*CHANGES) == expected
+
+
+def test_only_new_content_in_the_same_config_restarts(systemd):
+    systemd.apply(**WATCHING)
+    assert systemd.calls() == ["systemctl daemon-reload", "systemctl reload-or-restart web"]
+    systemd.apply(**{**WATCHING, "files": {"/f": {"content": "1", "mode": "600"}}})
+    apart = {"a": {"files": {"/f": {"content": "2"}}}, "b": {"services": WATCHING["services"]}}
+    systemd.apply_init({"configSets": {"default": ["a", "b"]}, **apart})
+    assert systemd.calls() == []
+
+
+def test_a_restart_is_owed_after_a_failed_command_or_restart(systemd):
+    with pytest.raises(InitError):
+        systemd.apply(**WATCHING, commands={"c": {"command": "false"}})
+    assert systemd.apply(**WATCHING, dry=True) == ["restart web"]
+    systemd.write("/broken", "")
+    with pytest.raises(InitError, match="services: web: systemctl exited with status 1"):
+        systemd.apply(**WATCHING)
+    systemd.path("/broken").unlink()
+    assert systemd.apply(**WATCHING) == ["restart web"]
+    assert systemd.apply(**WATCHING) == []
+
+
+def test_a_dry_run_owes_nothing(systemd):
+    assert systemd.apply(**WATCHING, dry=True) == ["write /f", "restart web"]
+    assert systemd.calls() == []
+    assert systemd.apply(services=WATCHING["services"]) == []
+
+
+def test_its_own_unit_is_restarted_last_and_not_awaited(systemd):
+    systemd.write("/proc/self/cgroup", "0::/system.slice/web.service\n")
+    later = {"services": {"systemd": {"db": {"ensureRunning": True}}}}
+    systemd.apply_init({"configSets": {"default": ["a", "b"]}, "a": WATCHING, "b": later})
+    restart = "systemctl --no-block reload-or-restart web"
+    assert systemd.calls(*CHANGES) == ["systemctl start db", restart]
+    assert systemd.apply(**WATCHING) == []
