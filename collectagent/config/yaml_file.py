@@ -14,7 +14,6 @@ from collectagent.errors import ConfigError
 _MAX_BYTES = 1024 * 1024
 _MAX_DEPTH = 5
 _MOST_REPEATED = 100_000  # Values and characters that aliases may add.
-TOO_MANY_ALIASES = "has aliases that repeat too much: write the values out"
 
 
 def read_map(path: Path) -> dict[str, Any]:
@@ -35,7 +34,7 @@ def read_map(path: Path) -> dict[str, Any]:
     except (yaml.YAMLError, RecursionError):
         raise ConfigError(f"{path} is not YAML text: save it as UTF-8") from None
     if root and repeats_too_much(root):
-        raise ConfigError(f"{path} {TOO_MANY_ALIASES}")
+        raise ConfigError(f"{path} has aliases that repeat too much: write the values out")
     found = _plain(root, path, 0) if root else None
     if not isinstance(found or {}, dict):
         raise ConfigError(f"{path} must hold lines of the form `name: value`")

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from collectagent.config.yaml_file import repeats_too_much
 from collectagent.errors import DocumentError
 from collectagent.metadata.document import MAX_DEPTH, TOO_DEEP
 
@@ -40,6 +41,8 @@ def load(data: bytes) -> Any:
         raise DocumentError("is not text: save it as UTF-8") from None
     except RecursionError:
         raise DocumentError(TOO_DEEP) from None
+    if root and repeats_too_much(root, _MAX_VALUES):
+        raise DocumentError(f"has more than the limit of {_MAX_VALUES:,} values")
     return _Converter().convert(root, 0) if root else None
 
 
