@@ -24,6 +24,9 @@ _SECRET_KEY = re.compile(r"pass|secret|token|key(?!stone)", re.IGNORECASE)
 # Narrower, because scripts and their output are full of `key=` and `passed=`.
 _NAME_END = r"(?:(?:passw|passphrase|secret|token)[\w.-]{0,40}|pass|(?<=\w)pwd|(?<=[\w.-])key)"
 _IN_QUOTES = r"""["]((?:[^"\\]|\\.){1,4096})"|'((?:[^'\\]|\\.){1,4096})[']"""
+_NOT_A_WORD = r"""(?!["']?(?:true|false|yes|no|none|null)(?:[\s"',;]|$))"""
+_NOT_A_VARIABLE = r"""(?!=|"?\$(?:[({]|(?-i:[A-Z_]+)(?:[\s";]|$)))"""
+_ASSIGNED = f"{_NAME_END}(?: = |=){_NOT_A_WORD}{_NOT_A_VARIABLE}"
 # Each shape's groups are secrets. It is tried only on text that has the string beside it.
 _SHAPES = [
     (sign, re.compile(shape, re.IGNORECASE | re.MULTILINE))
@@ -36,15 +39,14 @@ _SHAPES = [
         ),
         ("aHR0c", r"\b(aHR0c[\w+/]{40,}=*)"),  # A URL in base64, as Windows templates pass handles.
         ("-", r"x-auth-token: *([^\s'\"]+)"),
-        (":", rf"""{_NAME_END}["'] {{0,8}}:\s{{0,8}}(?:{_IN_QUOTES}|(\d+))"""),
-        ("=", rf"""{_NAME_END}(?: = |=)(?:{_IN_QUOTES}|(?!=|\$[({{])([^\s'"&]+))"""),
+        (":", rf"""{_NAME_END}["'] {{0,8}}:\s{{0,8}}{_NOT_A_WORD}(?:{_IN_QUOTES}|(\d+))"""),
+        ("=", rf"""{_ASSIGNED}(?:{_IN_QUOTES}|([^\s'"&]+))"""),
         # Alone on its line, as in an environment file, a value needs no quotes.
-        ("=", rf"""^[\w.-]{{0,60}}{_NAME_END}(?: = |=)(?![='"])(\S[^\r\n]*)"""),
+        ("=", rf"""^[\w.-]{{0,60}}{_ASSIGNED}([^\s'"][^\r\n]*)"""),
     )
 ]
 _MAY_HAVE_A_SHAPE = re.compile(r"""[@="']|:(?!//)|aHR0c""")
 _NAMED = ("value", "default")
-_NO_SECRET = re.compile(r"(?i:true|false|yes|no|none|null)|\$[({].*[)}]|\$[A-Z_]+")
 _UNRESERVED = re.compile(r"[\w.-]*", re.ASCII)  # No quoting changes these.
 _SHELL_SPECIAL = re.compile(r"""[ !"$&'()*,;<>?\[\\\]^`{|}]|^[#~]""")
 _C_ESCAPES = {
@@ -80,6 +82,19 @@ def secrets_in(value: Any, listed: Sequence[Pattern] = (), at: Keys = ()) -> Ite
             yield from {text[start:end], *_NEXT_HOST.split(text[start:end])}
             with contextlib.suppress(ValueError):
                 yield json.loads(f'"{text[start:end]}"')
+
+
+def without_shared(document: Any, others: Iterable[Any]) -> Any:
+    """Without the entries that can add no secret to those of the others."""
+    for other in others:
+        if isinstance(document, dict) and isinstance(other, dict):
+            document = {
+                key: value
+                for key, value in document.items()
+                if key in ("name", *_NAMED)
+                or not (other.get(key) is value or other.get(key) == value)
+            }
+    return document
 
 
 def _sort_out(value: Any) -> tuple[list[Any], set[str]]:
@@ -222,8 +237,7 @@ def _inside(parent: Any, at: Keys, key: str) -> Keys:
 def _spans_by_shape(text: str) -> Iterator[tuple[int, int]]:
     for sign, shape in _SHAPES:
         for match in shape.finditer(text) if sign in text else ():
-            if not _NO_SECRET.fullmatch(match[match.lastindex or 0]):
-                yield match.span(match.lastindex or 0)
+            yield match.span(match.lastindex or 0)
 
 
 def _pieces(form: str) -> list[str]:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any, TextIO
 
 from collectagent.metadata.paths import Pattern
-from collectagent.metadata.redaction import Redactor, secrets_in
+from collectagent.metadata.redaction import Redactor, secrets_in, without_shared
 
 log = logging.getLogger("collectagent")
 
@@ -31,13 +31,13 @@ class Secrets:
         self._documents: dict[str, Any] = {}
         self._listed: Sequence[Pattern] = ()
         self._redactor: Redactor | None = None
-        self._searched: list[tuple[Any, list[str]]] = []  # Documents, with their secrets.
+        self._searched: list[tuple[Any, list[str]]] = []  # Each with the secrets that it adds.
         self._built: tuple[set[str], Redactor] | None = None
 
     def learn(self, slot: str, document: Any) -> None:
         """A slot holds one document, so that a long life does not pile them up."""
         with self._lock:
-            if (held := self._documents.get(slot)) is not document and held != document:
+            if not _same(self._documents.get(slot), document):
                 self._redactor = None
             self._documents[slot] = document
 
@@ -51,22 +51,26 @@ class Secrets:
     def redactor(self) -> Redactor:
         with self._lock:
             if self._redactor is None:
-                earlier, self._searched = self._searched, []
-                for held in self._documents.values():
-                    for document in held if isinstance(held, list) else [held]:
-                        self._searched.append((document, self._search(document, earlier)))
+                self._search()
                 found = {secret for _, each in self._searched for secret in each}
                 if not self._built or self._built[0] != found:
                     self._built = found, Redactor(found, self._listed)
                 self._redactor = self._built[1]
             return self._redactor
 
-    def _search(self, document: Any, earlier: list[tuple[Any, list[str]]]) -> list[str]:
-        """One document stands in several slots in turn, and comparing is far quicker."""
-        for searched, found in (*self._searched, *earlier):
-            if searched is document or searched == document:
-                return found
-        return list(secrets_in(document, self._listed))
+    def _search(self) -> None:
+        """Versions of one document have most of their entries in common: each is searched once."""
+        slots = (held if isinstance(held, list) else [held] for held in self._documents.values())
+        documents = [document for slot in slots for document in slot]
+        for place, document in enumerate(documents):
+            if place >= len(self._searched) or not _same(self._searched[place][0], document):
+                unseen = without_shared(document, documents[:place])
+                self._searched[place:] = [(document, list(secrets_in(unseen, self._listed)))]
+        del self._searched[len(documents) :]
+
+
+def _same(one: Any, other: Any) -> bool:
+    return one is other or one == other
 
 
 secrets = Secrets()

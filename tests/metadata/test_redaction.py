@@ -54,6 +54,7 @@ def test_secrets_are_found_by_key_by_listed_path_and_by_shape():
     [
         ("mysql://nova:p@ss:w@db/nova", "mysql://nova:***@db/nova"),
         ("mysql://nova:ab/cd+e=@db/nova", "mysql://nova:***@db/nova"),
+        ("redis://:$ECRET@cache", "redis://:***@cache"),
         ("redis://:hunter2@cache", "redis://:***@cache"),
         ("http://h/?Signature=a%2Fb&Version=2", "http://h/?Signature=***&Version=2"),
         ("'http://h/o?temp_url_sig=abc'", "'http://h/o?temp_url_sig=***'"),
@@ -161,6 +162,7 @@ def test_a_secret_that_is_named_inside_a_text_is_masked_there_and_elsewhere(text
         "sorted(rows, key=name)",
         "passed=1234 PWD=/srv KEYSTONE_HOST=node1",
         "USE_TOKEN=true",
+        '{"use_token": "false"}',
         "TOKEN=$(curl example.test)",
         'run --password="$DB_PASSWORD"',
         "if password==other:",
