@@ -68,7 +68,11 @@ def _chosen(init: Entry, config_sets: Sequence[str]) -> list[Config]:
 
 
 def _apply_config(build: Build, config: Config) -> None:
-    build.begin(config)
-    first, second = (sources, accounts) if build.heat else (accounts, sources)
-    for section in (packages, first, second, files, commands, services):
+    if build.heat:
+        middle = [sources, accounts]
+        build.begin(config.sorted("commands"))
+    else:
+        middle = [accounts, sources]
+        build.begin(config.sorted("groups", "users", "sources", "files", "commands"))
+    for section in (packages, *middle, files, commands, services):
         section.apply(build)

@@ -52,8 +52,6 @@ class Service(NamedTuple):
 
 
 class Config(NamedTuple):
-    """Everything is in the order in which it is applied."""
-
     name: str
     packages: Mapping[str, Packages]  # By manager.
     groups: Mapping[str, int | None]  # Their ids.
@@ -62,6 +60,13 @@ class Config(NamedTuple):
     files: Mapping[str, File]
     commands: Mapping[str, Command]
     services: list[Service]
+
+    def sorted(self, *sections: str) -> Config:
+        """Otherwise its items are in the order in which they were received."""
+        ordered: dict[str, Any] = {
+            name: dict(sorted(getattr(self, name).items())) for name in sections
+        }
+        return self._replace(**ordered)
 
 
 class Login(NamedTuple):

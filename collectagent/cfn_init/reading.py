@@ -79,9 +79,9 @@ class Entry:
                 self[key].warn(f"is not a known {kind}, and is passed over", key, known)
 
     def each(self, read: Callable[[str, Entry], T]) -> dict[str, T]:
-        """In the order of their names. A search for warnings goes on past an error."""
+        """A search for warnings goes on past an error."""
         found = {}
-        for name in sorted(self.map()):
+        for name in self.map():
             with contextlib.suppress(*(() if self._warnings is None else (InitError,))):
                 found[name] = read(self._inside(name, name).text(), self[name])
         return found
@@ -295,8 +295,7 @@ def _services(manager: str, section: Entry) -> list[Service]:
         flags = entry["enabled"].flag(), entry["ensureRunning"].flag()
         return Service(name, manager, *flags, frozenset(_triggers(entry)))
 
-    found = section[manager].each(read)
-    return [found[name] for name in section[manager].map() if name in found]  # As written.
+    return list(section[manager].each(read).values())
 
 
 def _triggers(service: Entry) -> Iterator[Trigger]:

@@ -102,7 +102,7 @@ def test_python_and_gems_are_checked_first(machine):
     python = {"pyyaml": "6.0", "A.B": [], "six": "1.16", "own": "https://example.org/own.tgz"}
     machine.apply(packages={"rubygems": {"rake": [], "chef": "12"}, "python": python})
     assert machine.calls("install") == [
-        "pip3 install https://example.org/own.tgz six==1.16",
+        "pip3 install six==1.16 https://example.org/own.tgz",
         "gem install -b --no-document chef -v = 12",
     ]
 
