@@ -22,9 +22,10 @@ _METER = Path(__file__).with_name("meter.py")
 _DELAY = 0.1
 _BIG = 1024**3
 _MIB = 1024**2
+_INPUT = "/var/lib/heat-cfntools/cfn-init-data"
 _WORK = "/var/work/out"
 # Every package is installed, but each call that would install one is counted.
-_APT = {
+_MANAGERS = {
     "dpkg-query": 'case "$*" in *Provides*) echo "ii installed|web|all|1|" ;; '
     '*) echo "ii installed|web=1" ;; esac',
     "apt-cache": "",
@@ -43,17 +44,18 @@ class Usage(NamedTuple):
 
 def run():
     table = Table("", "Real cfn-init", "collectagent", "Target")
-    with _web() as url, Sandbox() as sandbox, _guests(sandbox, url) as sides:
+    with _web() as url, Sandbox() as sandbox, _guests(sandbox, url) as (*sides, heats):
         local = {
             "files": {
                 f"{_WORK}/{n}": {"content": "line\n" * 50, "mode": "000640"} for n in range(20)
             },
             "commands": {str(n): {"command": "true"} for n in range(5)},
         }
-        real, ours = _rounds(sides, local, 21, "cpu_ms")
+        real, ours, heat = _rounds([*sides, heats], local, 15, "cpu_ms")
         met = statistics.median(ours) <= statistics.median(real)
         cells = spread(real, "ms"), spread(ours, "ms")
         table.judge("CPU for 20 files and 5 commands", *cells, target="no more", met=met)
+        table.add("The same, beside heat-cfntools 2.0.0", spread(heat, "ms"), cells[1], "")
 
         remote = {"files": {f"{_WORK}/{n}": {"source": f"{url}/slow"} for n in range(20)}}
         real, ours = _rounds(sides, remote, 9, "wall_ms")
@@ -76,7 +78,7 @@ def run():
 
 
 def _rounds(sides, config, count, measure):
-    """The two take turns, after a round that warms the caches."""
+    """They take turns, after a round that warms the caches."""
     rounds = [[getattr(s.first_run(config), measure) for s in sides] for _ in range(count + 1)]
     return zip(*rounds[1:])
 
@@ -86,13 +88,15 @@ class _Side:
         self._guest, self._command = guest, list(map(str, command))
         guest.path("/var/tmp").mkdir()
         guest.write("/etc/init.d/web", _SERVICE, 0o755)
-        for name, body in _APT.items():
+        for name, body in _MANAGERS.items():
             guest.write(f"/bin/{name}", f"#!/bin/sh\n{body}\n", 0o755)
         # The machine's own `service` would ask its systemd.
         guest.write("/var/work/service", '#!/bin/sh\nexec "/etc/init.d/$1" "$2"\n', 0o755)
 
     def first_run(self, config):
-        assert self._guest.run("rm", "-rf", _WORK, "/var/lib/cfn-init").returncode == 0
+        assert (
+            self._guest.run("rm", "-rf", _WORK, "/var/lib/cfn-init", "/var/cache").returncode == 0
+        )
         return self._measure(config)
 
     def second_run(self, url):
@@ -115,14 +119,14 @@ class _Side:
         return {path: path.stat().st_ctime_ns for path in self._guest.path(_WORK).iterdir()}
 
     def _measure(self, config):
-        self._guest.write("/var/work/input", json.dumps({INIT_KEY: {"config": config}}))
+        self._guest.write(_INPUT, json.dumps({INIT_KEY: {"config": config}}))
         meter = [str(peers.installed() / "python"), "-IS", str(_METER)]
         script = (
             "mount -n -t tmpfs tmpfs /run && mount -n --bind service /usr/sbin/service && "
             'date +%s.%N && "$@" && date +%s.%N'
         )
         # Its network is private, so it needs no guard, which would be measured too.
-        command = ["sh", "-c", script, "sh", *meter, "/usr/bin/env", *self._command, "input"]
+        command = ["sh", "-c", script, "sh", *meter, "/usr/bin/env", *self._command]
         done = self._guest.run(*command, env={"PYTHONPATH": ""})
         if done.returncode:
             sys.exit(f"{self._command} exited with {done.returncode}:\n{done.stderr.decode()}")
@@ -132,12 +136,14 @@ class _Side:
 
 @contextlib.contextmanager
 def _guests(sandbox, url):
-    _, *real = cfn_peers.aws_tools()("cfn-init")  # Without its `env`, which both sides get.
-    ours = [installation.installed() / "collectagent", "cfn-init"]
+    # Each starts through one `env`.
+    _, *real = *cfn_peers.aws_tools()("cfn-init"), _INPUT
+    _, *heats = cfn_peers.heat_tools()("cfn-init")
+    ours = [installation.installed() / "collectagent", "cfn-init", _INPUT]
     with contextlib.ExitStack() as stack:
         yield [
             _Side(stack.enter_context(cfn_peers.new_guest("ours", sandbox, url)), command)
-            for command in (real, ours)
+            for command in (real, ours, heats)
         ]
 
 

@@ -18,7 +18,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from collectagent.cloud.tls import Adapter
 
-MOST_THREADS = 8  # That share an adapter, and each keep a connection to the same host.
+MOST_THREADS = 16  # That share an adapter, and each keep a connection to the same host.
 
 
 class Deadline(NamedTuple):

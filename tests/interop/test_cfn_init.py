@@ -5,6 +5,7 @@ be stated here, with the words by which docs/cfn-init.md lists it.
 """
 
 import base64
+import contextlib
 import copy
 import json
 import os
@@ -15,11 +16,12 @@ import pytest
 
 from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY
 from tests.cfn_init.machine import directory, hardlink, symlink, tar, zipped
-from tests.harness import COMMAND
+from tests.harness import COMMAND, eventually
 from tests.interop import init_root
 from tests.interop.cfn_peers import aws_tools, heat_tools
 from tests.interop.installing import CACHE
 from tests.interop.peers import PROJECT
+from tests.interop.systemd import Manager
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="an overlay on / needs root")
 
@@ -379,3 +381,34 @@ def test_a_listed_difference_is_the_only_one(words, dialect, set_up, configs, ex
     blocks = ({"config": config} for config in configs)
     _, differences = on_both(dialect, *blocks, set_up=f"touch /srv\n{set_up}")
     assert differences[-1] == listed(words, expected)
+
+
+def test_services_under_real_systemd(bare_server):
+    """The second run is inside the unit that it restarts, as an action of cfn-hup is."""
+    server, unit = bare_server, "/etc/systemd/system/app.service"
+    server.write("/usr/bin/systemctl", '#!/bin/sh\nexec /usr/bin/systemctl --user "$@"\n', 0o755)
+    server.path("/run/systemd/system").mkdir(parents=True)
+    starts, go = server.path("/starts"), server.path("/go")
+    script = f"echo >> {starts}; test -e {go} && {COMMAND} cfn-init {go}; exec sleep 100"
+
+    def metadata(note):
+        text = f"# {note}\n[Service]\nEnvironment=COLLECTAGENT_UNIT=app\n"
+        service = {"ensureRunning": True, "files": [unit]}
+        config = files(unit, content=f"{text}ExecStart=/bin/sh -c '{script}'\n")
+        return json.dumps(
+            {INIT_KEY: {"config": {**config, "services": {"sysvinit": {"app": service}}}}}
+        )
+
+    def count():
+        return len(starts.read_text()) if starts.exists() else 0
+
+    with contextlib.closing(Manager(server)) as manager:
+        first = server.write("/first", metadata("first"))
+        manager.inside(COMMAND, "cfn-init", first)
+        eventually(lambda: count() == 1, "the start")
+        assert manager.inside(COMMAND, "cfn-init", first, "--dry-run").stdout.startswith("nothing")
+        manager.systemctl("stop", "app")
+        server.write("/go", metadata("second"))
+        manager.inside(COMMAND, "cfn-init", first)
+        eventually(lambda: count() == 3, "a start, and its restart of itself")
+        assert manager.inside(COMMAND, "cfn-init", go, "--dry-run").stdout.startswith("nothing")
