@@ -5,7 +5,7 @@ from __future__ import annotations
 import grp
 import pwd
 
-from collectagent.cfn_init.build import Build
+from collectagent.cfn_init.build import Build, native
 from collectagent.cfn_init.model import User
 from collectagent.cfn_init.outcome import InitError
 
@@ -21,14 +21,14 @@ def apply(build: Build) -> None:
 
 def user_named(name: str) -> pwd.struct_passwd | None:
     try:
-        return pwd.getpwnam(name)
+        return pwd.getpwnam(native(name))
     except KeyError:
         return None
 
 
 def group_named(name: str) -> grp.struct_group | None:
     try:
-        return grp.getgrnam(name)
+        return grp.getgrnam(native(name))
     except KeyError:
         return None
 

@@ -57,7 +57,7 @@ def _members(
     file: IO[bytes], name: str, stack: contextlib.ExitStack, pause: Callable[[], None]
 ) -> Iterable[Member]:
     with contextlib.suppress(tarfile.ReadError):
-        return _in_tar(stack.enter_context(tarfile.open(fileobj=file)))
+        return _in_tar(stack.enter_context(tarfile.open(fileobj=file, encoding="utf-8")))
     if zipfile.is_zipfile(file):
         return _in_zip(stack.enter_context(zipfile.ZipFile(file)))
     stem, suffix = os.path.splitext(name)
@@ -106,7 +106,7 @@ def _in_zip(archive: zipfile.ZipFile) -> Iterator[Member]:
         if stat.S_ISLNK(mode):
             with opener() as link:
                 member = member._replace(
-                    kind="symlink", target=os.fsdecode(link.read(_LONGEST_LINK))
+                    kind="symlink", target=link.read(_LONGEST_LINK).decode(errors="surrogateescape")
                 )
         yield member._replace(kind="directory") if name.endswith("/") else member
 

@@ -165,7 +165,8 @@ class Build:
         self.heed_stop()
         added = {key: value for key, value in self.env.items() if key not in command.unset}
         command = command._replace(
-            env={**added, **command.env},
+            argv=list(map(native, command.argv)),
+            env={**added, **{native(key): native(value) for key, value in command.env.items()}},
             timeout=self._settings.hook_timeout,
             grace=self._settings.stop_grace,
         )
@@ -179,4 +180,9 @@ class Build:
 
 def place(path: str) -> Path:
     """Where a path of the metadata is. A relative one starts in the current directory."""
-    return system_path(os.path.abspath(path))
+    return system_path(os.path.abspath(native(path)))
+
+
+def native(text: str) -> str:
+    """What reaches the kernel as UTF-8, whatever the locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from collectagent.cfn_init import context
 from collectagent.cfn_init.accounts import group_named, user_named
-from collectagent.cfn_init.build import Build, place
+from collectagent.cfn_init.build import Build, native, place
 from collectagent.cfn_init.downloads import PIECE
 from collectagent.cfn_init.model import File
 from collectagent.cfn_init.outcome import InitError
@@ -51,20 +51,20 @@ def _file(build: Build, name: str, file: File, data: IO[bytes]) -> None:
     mode = file.mode
     if mode is None:
         mode = stat.S_IMODE(path.stat().st_mode) if path.is_file() else 0o664 & ~build.umask
-    if old and stat.S_ISREG(old.st_mode) and _has_content(path, old, data):
+    if old and stat.S_ISREG(old.st_mode) and _has_content(build, path, old, data):
         differs = (old.st_uid, old.st_gid, stat.S_IMODE(old.st_mode)) != (*owner, mode)
         if differs and build.record(name, "adjust", "its owner or its mode differs"):
             _adjust(path, old, owner, mode)
     elif build.change(name, "write", "its content differs" if old else "it is new"):
         _make_way(build, path, old)
         data.seek(0)
-        write_atomically(path, _pieces(data), mode, owner)
+        write_atomically(path, _pieces(build, data), mode, owner)
 
 
 def _link(build: Build, name: str, file: File) -> None:
-    path, target = place(name), file.link
+    path, target = place(name), native(file.link)
     if target.startswith("/") and place("/") != Path("/"):
-        target = str(place(target))  # It must not lead out of a stand-in root.
+        target = str(place(file.link))  # It must not lead out of a stand-in root.
     if path.is_symlink() and os.readlink(path) == target:
         return
     with contextlib.suppress(OSError):
@@ -116,16 +116,18 @@ def _id(
     return usual
 
 
-def _has_content(path: Path, old: os.stat_result, data: IO[bytes]) -> bool:
+def _has_content(build: Build, path: Path, old: os.stat_result, data: IO[bytes]) -> bool:
     if data.seek(0, os.SEEK_END) != old.st_size:
         return False
     data.seek(0)
     with path.open("rb") as file:
-        return all(piece == file.read(len(piece)) for piece in _pieces(data))
+        return all(piece == file.read(len(piece)) for piece in _pieces(build, data))
 
 
-def _pieces(data: IO[bytes]) -> Iterator[bytes]:
-    return iter(lambda: data.read(PIECE), b"")
+def _pieces(build: Build, data: IO[bytes]) -> Iterator[bytes]:
+    while piece := data.read(PIECE):
+        build.heed_stop()
+        yield piece
 
 
 def _adjust(path: Path, old: os.stat_result, owner: Owner, mode: int) -> None:

@@ -32,6 +32,7 @@ SETS = "configSets"
 SERVICE_NAME = re.compile(r"\w[\w.:@+\\-]*", re.ASCII)  # Never an option, a path or a pattern.
 
 _MOST_WARNINGS = 100
+_TRUE = ("true", "yes", "y", "1")
 _OWN_KEYS = (INIT_KEY, AUTHENTICATION_KEY)
 _TRIGGERS = ("groups", "users", "sources", "files", "commands")
 _FILE_KEYS = (
@@ -111,9 +112,9 @@ class Entry:
         if self.value is None:
             return None
         word = str(self.value).strip().lower()
-        if word not in ("true", "yes", "y", "1", "false", "no", "n", "0"):
+        if word not in (*_TRUE, "false", "no", "n", "0"):
             self.warn("counts as false: write true or false")
-        return word in ("true", "yes", "y", "1")
+        return word in _TRUE
 
     def id(self) -> int | None:
         if (text := self.text().strip()) and not re.fullmatch("[0-9]{1,10}", text):

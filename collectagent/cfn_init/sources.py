@@ -13,7 +13,7 @@ from typing import IO
 from urllib.parse import unquote
 
 from collectagent.cfn_init.archives import Member, members_of
-from collectagent.cfn_init.build import Build, place
+from collectagent.cfn_init.build import Build, native, place
 from collectagent.cfn_init.downloads import PIECE, is_url
 from collectagent.cfn_init.outcome import InitError
 from collectagent.system.files import make_directory
@@ -86,7 +86,7 @@ class _Unpacking:
     def _written_path(self, name: str) -> str:
         """An absolute name counts if it is inside the directory."""
         start = str(place(self._directory))
-        path = str(place(name)) if name.startswith("/") else os.path.join(start, name)
+        path = str(place(name)) if name.startswith("/") else os.path.join(start, native(name))
         relative = os.path.relpath(path, start)
         if relative.partition("/")[0] == "..":
             raise InitError(f"{name} in the archive is outside the directory")
@@ -119,9 +119,9 @@ class _Unpacking:
                 self._clear(path, old)
                 os.link(target, path, follow_symlinks=False)
                 self._resolved.clear()  # It may be a second name for a symlink.
-        elif not (old and stat.S_ISLNK(old.st_mode) and os.readlink(path) == member.target):
+        elif not (os.path.islink(path) and os.readlink(path) == native(member.target)):
             self._clear(path, old)
-            os.symlink(member.target, path)
+            os.symlink(native(member.target), path)
             self._resolved.clear()
             if member.owner and os.geteuid() == 0:
                 os.lchown(path, *member.owner)

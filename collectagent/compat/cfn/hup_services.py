@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 
+from collectagent.cfn_init.model import INIT_KEY, SERVICE_MANAGERS
+from collectagent.cfn_init.reading import SERVICE_NAME, Entry
 from collectagent.compat.cfn.keys import value_at
 from collectagent.metadata.document import Document
 from collectagent.system import process
@@ -13,8 +14,7 @@ from collectagent.system.host import system_path
 from collectagent.system.log import log
 from collectagent.system.output import Output
 
-_SERVICES = ("AWS::CloudFormation::Init", "config", "services")
-_NAME = re.compile(r"\w[\w.:@\\-]*", re.ASCII)  # Never an option, a path or a pattern.
+_SERVICES = (INIT_KEY, "config", "services")
 _STATUS_TIMEOUT = 30
 
 
@@ -33,13 +33,12 @@ def command(verb: str, name: str) -> list[str]:
 
 def _kept_running(metadata: Document | None) -> list[str]:
     found = []
-    for manager in ("sysvinit", "systemd"):
+    for manager in SERVICE_MANAGERS:
         services = value_at(metadata, (*_SERVICES, manager))
         for name in services if isinstance(services, dict) else ():
-            wanted = str(value_at(services, (name, "ensureRunning"))).strip().lower()
-            if not _NAME.fullmatch(name):
+            if not SERVICE_NAME.fullmatch(name):
                 log.warning("%r is passed over, because it is not the name of a service", name)
-            elif wanted in ("true", "yes", "1"):
+            elif Entry(value_at(services, (name, "ensureRunning")), name).flag():
                 found.append(name)
     return list(dict.fromkeys(found))
 

@@ -1,10 +1,12 @@
 import json
+import os
 import re
 
 import pytest
 
 from collectagent.cfn_init import INIT_KEY
 from collectagent.compat.cfn import init
+from tests.cfn_init.machine import symlink, tar, zipped
 from tests.harness import COMMAND, eventually
 
 
@@ -143,3 +145,20 @@ def test_runs_take_turns_and_a_nested_one_does_not_wait(bare_server):
     bare_server.write("/go", "")
     assert (first.wait(), second.wait()) == (0, 0)
     assert bare_server.path("/ran").read_text().split() == ["inner", "first", "second"]
+
+
+def test_names_are_utf_8_whatever_the_locale(bare_server):
+    bare_server.write("/é.tar", tar({"tär": symlink("é")}))
+    bare_server.write("/é.zip", zipped({"zïp": ("é".encode(), 0o120777)}))
+    config = {
+        "sources": {"/out": "/é.tar", "/out/": "/é.zip"},
+        "files": {"/out/é": {"content": "é"}, "/out/lïnk": {"content": "é", "mode": "120777"}},
+        "commands": {"é": {"command": "printf $A > cömmand", "env": {"A": "é"}, "cwd": "/out"}},
+    }
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    text = json.dumps({INIT_KEY: {"config": config}})
+    bare_server.run("cfn-init", "-", input=text, env={**bare_server.env, **ascii_only})
+    found = {
+        os.fsencode(p.name).decode(): p.read_bytes() for p in bare_server.path("/out").iterdir()
+    }
+    assert found == dict.fromkeys(["tär", "zïp", "é", "lïnk", "cömmand"], "é".encode())
