@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import marshal
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -37,7 +36,7 @@ def diff(old: Any, new: Any, at: Keys = ()) -> Iterator[Change]:
         yield Change(at, old, new)
     elif isinstance(old, (dict, list)):
         for key, before, after in _pairs(old, new):
-            if not _surely_same(before, after):
+            if before is not after and (before != after or not _same_types(before, after)):
                 yield from diff(before, after, (*at, key))
     elif old != new or (isinstance(old, float) and repr(old) != repr(new)):
         yield Change(at, old, new)
@@ -70,12 +69,16 @@ def narrow(
             yield from _outside_containers(change)
 
 
-def _surely_same(old: Any, new: Any) -> bool:
-    """Far quicker than a walk. marshal tells 1 from True and 1.0, as == does not."""
-    try:
-        return old is new or (old == new and marshal.dumps(old, 2) == marshal.dumps(new, 2))
-    except ValueError:  # A subclass of dict, say.
+def _same_types(old: Any, new: Any) -> bool:
+    """Whether two values that == takes for equal really are. Far quicker than a diff of them."""
+    if type(old) is not type(new):
         return False
+    if not isinstance(old, (dict, list)):
+        return not isinstance(old, float) or repr(old) == repr(new)
+    for key, child in old.items() if isinstance(old, dict) else enumerate(old):
+        if type(child) is not str and child is not new[key] and not _same_types(child, new[key]):
+            return False
+    return True
 
 
 def _pairs(old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:

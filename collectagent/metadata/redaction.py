@@ -86,15 +86,16 @@ def secrets_in(value: Any, listed: Sequence[Pattern] = (), at: Keys = ()) -> Ite
 
 def without_shared(document: Any, others: Iterable[Any]) -> Any:
     """Without the entries that can add no secret to those of the others."""
+    if not isinstance(document, dict):
+        return document
+    rest = dict(document)
     for other in others:
-        if isinstance(document, dict) and isinstance(other, dict):
-            document = {
-                key: value
-                for key, value in document.items()
-                if key in ("name", *_NAMED)
-                or not (other.get(key) is value or other.get(key) == value)
-            }
-    return document
+        for key in rest.keys() & other.keys() if isinstance(other, dict) else ():
+            if key not in ("name", *_NAMED) and (
+                rest[key] is other[key] or rest[key] == other[key]
+            ):
+                del rest[key]
+    return rest
 
 
 def _sort_out(value: Any) -> tuple[list[Any], set[str]]:
