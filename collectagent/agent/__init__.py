@@ -1,1 +1,1 @@
-"""The cycle, and the two ways to repeat it."""
+"""The core: one cycle, around one decision."""

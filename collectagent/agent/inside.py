@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +13,14 @@ from collectagent.config.settings import REMOTE_SOURCES, Settings
 from collectagent.errors import DocumentError
 from collectagent.metadata import paths
 from collectagent.metadata.document import MAX_BYTES, Document, parse
+from collectagent.state.records import Signal, State
 from collectagent.state.workspace import Workspace
 from collectagent.system.log import secrets
 
+NOT_SENT = "SUCCESS is not sent, because the change has been rolled back"
 
-def context(settings: Settings, instance: str, handles: Sequence[Any]) -> Document:
+
+def context(settings: Settings, state: State, handles: Sequence[Any]) -> Document:
     given: dict[str, Any] = {
         "instance_id": settings.instance_id,
         "state_dir": settings.state_dir,
@@ -45,7 +49,15 @@ def context(settings: Settings, instance: str, handles: Sequence[Any]) -> Docume
         for key in settings.cfn.credentials[:1]:
             given |= {"cfn.access_key_id": key.name, "cfn.secret_access_key": key.secret}
     flags = {name: str(value) for name, value in given.items() if value}
-    return {"settings": flags, "instance": instance, "handles": list(handles)}
+    told = {"settings": flags, "instance": state.instance, "handles": list(handles)}
+    return {**told, "rolled_back": bool(state.rejected)}
+
+
+def hides_failure(signal: Signal) -> bool:
+    """A hook that signals by itself would report the success of its own rollback."""
+    space = Workspace.enclosing()
+    is_hook = "COLLECTAGENT_DEPLOYMENT" not in os.environ
+    return bool(signal.success and space and is_hook and space.context.get("rolled_back"))
 
 
 def read(space: Workspace) -> tuple[Settings, str, list[Any]]:

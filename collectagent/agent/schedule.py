@@ -1,11 +1,16 @@
-"""When to poll next. It keeps no clock, so a simulation can drive it as the service does."""
+"""How a cycle ended, and so when the next one comes.
+
+It keeps no clock, so a simulation can drive it as the service does.
+"""
 
 from __future__ import annotations
 
+import math
 import random
+from typing import NamedTuple
 
-from collectagent.agent.outcome import Outcome
 from collectagent.config.settings import Settings
+from collectagent.errors import Exit
 
 _LOCK_RETRY = 0.2
 _POLLS_AFTER_DEPLOYMENT = 7  # At the fastest pace, while Heat readies the next one.
@@ -16,6 +21,20 @@ _STEADY = (0.9, 1.1)
 _SCATTER = (0.5, 1.5)  # While slowing down: gives each server its own place in the interval.
 _OUTAGE = (1.0, 1.3)  # Spares the API, yet has a fleet back well within two intervals.
 _LATE = (1.0, 1.5)  # A hook that fails on a whole fleet must not keep that fleet in step.
+_LOOK = (0.8, 1.2)
+
+
+class Outcome(NamedTuple):
+    exit: Exit = Exit.OK
+    waiting_for: str = ""  # Empty when another cycle would change nothing.
+    failed_poll: bool = False
+    active: bool = False  # Something has changed, or been applied, or been signalled.
+    deployed: bool = False  # A deployment was answered, so its dependants are about to appear.
+    wake_in: float = math.inf  # A retry, or the end of `fail_after`, comes then.
+    look_in: float = math.inf  # A cycle without a poll is due then.
+    checking: bool = False  # The health checks have yet to come to a result.
+    polled: bool = True
+    locked: bool = False
 
 
 class Schedule:
@@ -31,11 +50,22 @@ class Schedule:
         self._fast_polls_left = 0
         self._active_in_a_row = 0
         self._in_outage = False
+        self._until_poll = 0.0
 
     def first(self, settings: Settings) -> float:
         return self._chance.uniform(0, settings.splay)
 
+    def next(self, outcome: Outcome, settings: Settings) -> tuple[float, bool]:
+        """The pause before the next cycle, and whether that one polls."""
+        if outcome.polled or outcome.active:
+            self._until_poll = self.after(outcome, settings)
+        until_poll = min(self._until_poll, math.inf if outcome.polled else outcome.wake_in)
+        pause = min(until_poll, outcome.look_in * self._chance.uniform(*_LOOK))
+        self._until_poll = until_poll - pause
+        return pause, pause == until_poll
+
     def after(self, outcome: Outcome, settings: Settings) -> float:
+        """Seconds until the next poll."""
         if outcome.locked:
             return min(_LOCK_RETRY, settings.polling_interval)
         self._active_in_a_row = self._active_in_a_row + 1 if outcome.active else 0

@@ -3,27 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from collectagent.apply.discovery import Discovery
-from collectagent.apply.hooks import Hook
+from collectagent.agent.identity import has_foreign_boot_data
 from collectagent.cloud.client import Cloud
-from collectagent.config.loader import Loader
+from collectagent.config.loader import DEFAULT_FILE, Loader
 from collectagent.config.resolve import active_sources
 from collectagent.config.settings import Settings
-from collectagent.metadata.deployments import with_configs
+from collectagent.metadata.deployments import Deployment, with_configs
 from collectagent.metadata.document import Document
 from collectagent.metadata.merge import merge
+from collectagent.signals import handles
 from collectagent.signals.courier import Courier
 from collectagent.sources.catalog import make_source
 from collectagent.sources.source import Source
+from collectagent.state.records import State
+from collectagent.steps.cfn_init import CfnInit
+from collectagent.steps.discovery import Discovery
+from collectagent.steps.health import Health
+from collectagent.steps.hooks import Hook
+from collectagent.steps.step import Step, View
+from collectagent.steps.templates import Templates
+from collectagent.system.files import version_of
+from collectagent.system.host import system_path
+
+_LEAST_CHECK_TIMEOUT = 10
 
 
 class Setup:
-    hooks_are_files = True  # In hooks_dir, where `status` can see an edit before the agent does.
-
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
-        self._discovery = Discovery()
+        self._hooks, self._checks = Discovery("hooks_dir"), Discovery("health.dir")
         self._sources: dict[str, tuple[object, Source]] = {}
 
     @property
@@ -34,9 +44,28 @@ class Setup:
     def reload(self) -> None:
         self.loader.reload()
 
-    def settings(self, polled: Document) -> Settings:
-        """Asked in every cycle, with the newest polled `os-collect-config` block."""
-        return self.loader.load(polled)
+    def settings(self, state: State) -> Settings:
+        """With the polled `os-collect-config` block that the state holds."""
+        return self.loader.load(state.block, boot_data=not has_foreign_boot_data(state))
+
+    def before_poll(self) -> None:
+        """For settings that are to change only between cycles."""
+
+    def options(self) -> dict[str, str]:
+        """With which another process finds the same settings and steps. Empty if none could."""
+        by_flag = self.local.origin("hooks_dir") == "the command line"
+        hooks_dir = str(self.local.hooks_dir) if by_flag else ""
+        return {"config": str(self.loader.file or ""), "hooks_dir": hooks_dir}
+
+    def settings_version(self) -> object:
+        """Changes when the settings file does."""
+        return version_of(self.loader.file or system_path(DEFAULT_FILE))
+
+    def boot_data(self) -> Document:
+        """What it holds and when it was written. Empty if there is none."""
+        versions = filter(None, map(version_of, self.local.heat_local.path))
+        mark, written = self.loader.boot_mark(), [version[2] for version in versions]
+        return {"mark": mark, "written": written} if mark else {}
 
     def sources(self, settings: Settings, cloud: Cloud) -> list[Source]:
         """In the order in which they merge. Each lives until its own settings change."""
@@ -55,8 +84,37 @@ class Setup:
         """The one document that cursors follow. Asked again only when a source's data changes."""
         return merge(documents.values())
 
+    def steps(self, settings: Settings) -> Sequence[Step]:
+        """In their order, without the deployments, which go before the health checks."""
+        hooks, checks = self.hooks(settings), self.checks(settings)
+        steps = [
+            *(hook for hook in hooks if hook.stage),
+            CfnInit.of(settings),
+            Templates.of(settings),
+            *(hook for hook in hooks if not hook.stage),
+            Health.of(checks) if checks else None,
+        ]
+        return [step for step in steps if step]
+
     def hooks(self, settings: Settings) -> Sequence[Hook]:
-        return self._discovery.hooks(settings)
+        blank = Hook(ignore=settings.ignored, timeout=settings.hook_timeout)
+        named = "hooks_dir" in settings.origins
+        return self._hooks.hooks(settings.hooks_dir, blank, must_exist=named)
+
+    def checks(self, settings: Settings) -> Sequence[Hook]:
+        timeout = max(settings.health.within, _LEAST_CHECK_TIMEOUT)
+        blank, named = (
+            Hook(ignore=settings.ignored, timeout=timeout),
+            "health.dir" in settings.origins,
+        )
+        return self._checks.hooks(settings.health.dir, blank, must_exist=named)
+
+    def deployments(self, view: View) -> Sequence[Deployment]:
+        return view.deployments
+
+    def handles(self, view: View) -> dict[str, Any]:
+        """Unparsed, by where each was found."""
+        return handles.wanted_by(view.settings, view.document)
 
     def courier(self, settings: Settings, cloud: Cloud) -> Courier:
         return Courier(settings, cloud)

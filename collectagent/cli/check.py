@@ -5,28 +5,33 @@ from __future__ import annotations
 import argparse
 import logging
 import pwd
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from collectagent import templates
-from collectagent.agent.collect import Collector
-from collectagent.agent.completion import read_handles
-from collectagent.agent.looking import own_state
+from collectagent.agent.looking import Look
 from collectagent.agent.setup import Setup
-from collectagent.apply.hooks import Hook
-from collectagent.apply.run_deployment import find_hook
-from collectagent.apply.view import View
 from collectagent.cli import display, options
-from collectagent.cloud.client import Cloud
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.metadata import paths
 from collectagent.metadata.redaction import MASK, is_secret
 from collectagent.signals import handles
+from collectagent.signals.outbox import listeners
 from collectagent.state.records import State
-from collectagent.state.store import Store
+from collectagent.state.workspace import Workspace
+from collectagent.steps.hooks import Hook
+from collectagent.steps.launcher import search_paths
+from collectagent.steps.scripts import find_hook
+from collectagent.steps.step import View
+from collectagent.system import process
 from collectagent.system.log import Complaints
+from collectagent.system.output import Output
 from collectagent.system.trust import require_trusted
+
+_SELF_CHECK_TIMEOUT = 30
 
 
 class Finding(NamedTuple):
@@ -48,7 +53,8 @@ class _Noted(Complaints):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = """\
-It runs no hook, sends no signal and stores nothing. It exits as `collectagent --once` would.
+It sends no signal, stores nothing, and runs only hooks that have a `collectagent-check` header.
+It exits as `collectagent --once` would.
 
 example:
   collectagent check --config new.yaml"""
@@ -56,17 +62,25 @@ example:
 
 def run(arguments: argparse.Namespace) -> int:
     setup, noted = Setup(options.loader(arguments)), _Noted()
-    store, state = own_state(setup)
-    settings, view = setup.local, None
+    look, settings, view = Look(setup, noted), setup.local, None
     try:
-        require_trusted(store.directory)
-        settings, view, _, _ = Collector(setup, store, Cloud(), noted).collect(state)
-        findings = list(_sources(state, noted))
+        require_trusted(look.store.directory)
+        view, settings = look.poll(), look.settings
+        findings = list(_sources(look.state, noted))
     except AgentError as error:
         findings = [Finding("settings", str(error), error.exit_code)]
-    findings += [*_hooks(setup, settings, view), *_templates(settings)]
+    if fault := look.store.disk.obstacle() or look.store.fault():
+        findings.append(Finding("state", fault, Exit.USAGE))
+    hooks = _found(setup.hooks, settings, findings)
+    checks = _found(setup.checks, settings, findings)
+    findings += [_hook(hook, view) for hook in hooks or ()]
+    findings += [_program(f"health check {check.name}", check, "can run") for check in checks or ()]
+    if hooks == []:
+        findings.append(Finding("hooks", f"there are none in {settings.hooks_dir}", warning=True))
+    is_prepared = settings.cfn_init.enabled or any(hook.stage for hook in hooks or ())
+    findings += _templates(settings, view, accounts=not is_prepared)
     if view:
-        findings += [*_handles(view, store), *_deployments(view)]
+        findings += [*_handles(view, look), *_deployments(view)]
     findings.sort(key=lambda finding: (not finding.trouble, not finding.warning))
     marks = [
         ("FAIL", "red") if f.trouble else ("warn", "yellow") if f.warning else ("ok", "")
@@ -89,51 +103,75 @@ def _sources(state: State, noted: _Noted) -> Iterator[Finding]:
     yield from (Finding("metadata", text, warning=True) for text in others)
 
 
-def _hooks(setup: Setup, settings: Settings, view: View | None) -> Iterator[Finding]:
+def _found(
+    find: Callable[[Settings], Sequence[Hook]], settings: Settings, findings: list[Finding]
+) -> list[Hook] | None:
     try:
-        hooks = setup.hooks(settings)
+        return list(find(settings))
     except ConfigError as error:
-        yield Finding("hooks", str(error), error.exit_code)
-    else:
-        yield from (_hook(hook, view) for hook in hooks)
-        if not hooks:
-            yield Finding("hooks", f"there are none in {settings.hooks_dir}", warning=True)
+        findings.append(Finding("hooks", str(error), error.exit_code))
+        return None
 
 
-def _hook(hook: Hook, view: View | None) -> Finding:
-    subject = f"hook {hook.name}"
+def _program(subject: str, hook: Hook, if_sound: str) -> Finding:
     if hook.fault:
         return Finding(subject, str(hook.fault), hook.fault.exit_code)
     if hook.user and not _user_exists(hook.user):
         return Finding(subject, f"runs as {hook.user}, and there is no such user yet", warning=True)
-    for pattern in hook.watch if view else ():
+    user = pwd.getpwnam(hook.user) if hook.user else None
+    with tempfile.TemporaryDirectory() as scratch:
+        space, said = Workspace(Path(scratch), user), Output(keep=1000)
+        env = search_paths(space)
+        if cause := process.why_unrunnable(hook.argv[0], env["PATH"]):
+            return Finding(subject, f"cannot run: {cause}", Exit.HOOK_FAILED)
+        if hook.check:
+            space.hand_over()
+            argv = (*hook.argv, *hook.check)
+            command = process.Command(argv, env, user=user, timeout=_SELF_CHECK_TIMEOUT)
+            if problem := process.run(command, said, said).problem:
+                return Finding(subject, said.masked.strip() or problem, Exit.HOOK_FAILED)
+    return Finding(subject, if_sound)
+
+
+def _hook(hook: Hook, view: View | None) -> Finding:
+    subject = hook.label
+    watched = [*(paths.show(pattern) or "everything" for pattern in hook.watch), *hook.files]
+    finding = _program(subject, hook, f"watches {', '.join(watched)}")
+    for pattern in () if finding.trouble or finding.warning else hook.watch:
         if view and not any(True for _ in paths.find(view.document, pattern)):
             return Finding(
                 subject, f"watches {paths.show(pattern)}, which the metadata lacks", warning=True
             )
-    watched = [paths.show(pattern) or "everything" for pattern in hook.watch]
-    return Finding(subject, f"watches {', '.join([*watched, *hook.files])}")
+    return finding
 
 
-def _templates(settings: Settings) -> Iterator[Finding]:
+def _templates(settings: Settings, view: View | None, *, accounts: bool) -> Iterator[Finding]:
     directory = settings.templates_dir
     try:
+        if directory and directory.is_dir():
+            remarks = templates.remarks_on(directory)
+            yield from (Finding("templates", remark, warning=True) for remark in remarks)
         if directory and templates.fingerprint(directory):
             templates.require_trusted_tree(directory)
-            templates.validate(directory)
+            templates.validate(directory, accounts=accounts)
+            policy = settings.missing_keys
+            missing = view and templates.missing_keys_in(
+                directory, view.document, missing_keys=policy
+            )
+            yield from (Finding("templates", warning, warning=True) for warning in missing or ())
             yield Finding("templates", f"those in {directory} are well formed")
     except AgentError as error:
         yield Finding("templates", str(error), error.exit_code)
 
 
-def _handles(view: View, store: Store) -> Iterator[Finding]:
-    found, problem = read_handles(handles.wanted_by(view.settings, view.document))
+def _handles(view: View, look: Look) -> Iterator[Finding]:
+    found, problem = listeners(look.setup.handles(view), look.state.instance)
     if problem:
         yield Finding("handle", problem, Exit.USAGE)
     elif not found:
         where = ", ".join(map(paths.show, view.settings.completion.path))
         yield Finding("handle", f"the metadata has none at {where}, so none is signalled")
-    signals = {signal.handle_key: signal for signal in store.outbox.all().values()}
+    signals = look.store.outbox.all()
     for key, (_, handle) in found.items():
         subject, last, age = f"handle {handle.label}", signals.get(key), handle.age or 0
         if last and last.error and not last.heard_before:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
+from collectagent.agent.looking import look
 from collectagent.cli import display, history, options
 from collectagent.errors import Exit
 
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    events = options.reader(arguments).history.events()
+    events = look(options.loader(arguments)).store.history.events()
     if arguments.event is not None and arguments.event not in events:
         raise options.UsageError(f"there is no event {arguments.event}: see collectagent history")
     number = arguments.event or max((n for n, event in events.items() if event.changes), default=0)

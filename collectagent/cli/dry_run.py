@@ -1,56 +1,35 @@
-"""`--once --dry-run`: the plan, in words."""
+"""`--once --dry-run`: the cycle rehearses each step, and this prints what came of it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from collectagent.agent.composing import name_some
-from collectagent.agent.cycle import Agent, Preview
-from collectagent.apply.hooks import Step
+from collectagent.agent.cycle import Agent
 from collectagent.cli.display import say
-
-_DEPLOYMENT_ACTIONS = {
-    "run": "would run deployment {}",
-    "rerun": "would run deployment {} again, because it was cut short",
-    "fail": "would report deployment {} as failed, because it was cut short",
-    "wait": "would leave deployment {}, which was cut short, to send its own signal",
-    "signal": "would signal deployment {} once the hooks have applied it",
-    "inherit": "would pass over deployment {}, which heat-config has run",
-}
+from collectagent.errors import Exit
+from collectagent.steps.step import PAUSE, REBOOT
 
 
 def dry_run(agent: Agent) -> int:
-    outcome = agent.cycle()
-    if not agent.preview:
+    agent.cycle()
+    if not agent.facts.scene:
         say("nothing would run: a source has never answered")
-        return outcome.exit
-    for line in list(_lines(agent.preview)) or ["nothing to do"]:
+        return Exit.UNAVAILABLE
+    for line in [*agent.chronicle.notes, *_left_over(agent)] or ["nothing to do"]:
         say(line)
-    return outcome.exit
+    return Exit.USAGE if agent.facts.bad_handle else Exit.OK
 
 
-def _lines(preview: Preview) -> Iterator[str]:
-    plan = preview.plan
-    blocked = plan.template_error is not None
-    if plan.template_error:
-        yield f"the templates would fail: {plan.template_error}"
-    for file in plan.rendered:
-        if why := file.difference():
-            yield f"would render {file.target} ({why})"
-    for step in (step for step in plan.hooks if step.due):
-        if step.hook.fault:
-            yield f"hook {step.hook.name} cannot run: {step.hook.fault}"
-        else:
-            verb = "would hold back" if blocked else "would run"
-            yield f"{verb} hook {step.hook.name} ({_why(step)})"
-        blocked = blocked or bool(step.hook.fault)
-    for deployment, action in preview.deployments:
-        yield _DEPLOYMENT_ACTIONS[action].format(deployment.name)
-    for signal in preview.signals:
-        condition = ", if the hooks succeed" * (signal.success and any(s.due for s in plan.hooks))
-        yield f"would signal {signal.outcome} to {signal.label} as {signal.id}{condition}"
-
-
-def _why(step: Step) -> str:
-    paths = [*(change.path for change in step.changes), *step.changed_files]
-    return f"{step.reason}: {name_some(paths)}" if paths and step.reason != "first" else step.reason
+def _left_over(agent: Agent) -> Iterator[str]:
+    plan, scene = agent.plan, agent.facts.scene
+    for task in plan.tasks:
+        if scene and task.reason and task.held and not task.rebooting:
+            until = f", waiting for {task.held}" * (task.held in (PAUSE, REBOOT))
+            yield f"would hold back {task.step.label} ({task.step.why(task, scene)}){until}"
+    would_run = any(cursor.memo.get("rehearsed") for cursor in agent.ledger.state.cursors.values())
+    for key, signal in agent.store.outbox.all().items():
+        if signal.status == "pending" and key not in plan.withhold and not signal.deployment:
+            condition = ", if the hooks succeed" * (signal.success and would_run)
+            yield f"would signal {signal.outcome} to {signal.label} as {signal.id}{condition}"
+        elif signal.status == "pending" and signal.error:
+            yield f"would send {signal.outcome} for {signal.label} again"

@@ -8,11 +8,13 @@ import os
 import sys
 from pathlib import Path
 
+from collectagent.agent import identity
 from collectagent.config import values
 from collectagent.config.settings_file import state_settings
 from collectagent.errors import AgentError, ConfigError, DocumentError, Exit, Unavailable
 from collectagent.metadata import paths
 from collectagent.metadata.document import Document, parse
+from collectagent.state.store import Store
 
 
 class Missing(AgentError):
@@ -55,16 +57,15 @@ def _metadata(arguments: argparse.Namespace) -> Document:
             return parse(Path(copy).read_bytes(), envelope=3)
         except DocumentError as error:
             raise ConfigError(f"COLLECTAGENT_METADATA names {copy}, which {error}") from None
-    from collectagent.state.current import current
-
-    if (document := current(_state_dir(arguments))) is None:
+    if "" in (arguments.config, arguments.state_dir):
+        raise ConfigError("--config or --state-dir is empty: is a variable unset?")
+    file, state_dir = (
+        path and values.file_path(path) for path in (arguments.config, arguments.state_dir)
+    )
+    settings = state_settings(file, state_dir)
+    store = Store(settings.state_dir, writable=False)
+    if not file and os.path.exists(agents_file := store.load().options.get("config", "")):
+        settings = state_settings(Path(agents_file), store.directory)  # It may give the id.
+    if (document := identity.metadata(store, settings)) is None:
         raise Unavailable("there is no metadata yet: `collectagent status` says why")
     return document
-
-
-def _state_dir(arguments: argparse.Namespace) -> Path:
-    file, state_dir = (getattr(arguments, name) for name in ("config", "state_dir"))
-    if "" in (file, state_dir):
-        raise ConfigError("--config or --state-dir is empty: is a variable unset?")
-    given = (value and values.file_path(value) for value in (file, state_dir))
-    return state_settings(*given).state_dir

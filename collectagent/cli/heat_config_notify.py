@@ -8,17 +8,19 @@ import os
 import sys
 from pathlib import Path
 
-from collectagent.agent import direct, inside
-from collectagent.agent.deploying import result_signal
+from collectagent.agent import identity, inside
+from collectagent.agent.looking import Look
+from collectagent.agent.setup import Setup
 from collectagent.cli import options
 from collectagent.cli.signal import PATIENCE, report
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.route import Route
+from collectagent.config.settings import Settings
 from collectagent.errors import AgentError, DocumentError, Exit
 from collectagent.metadata.deployments import Deployment, listed_in
 from collectagent.metadata.document import MAX_BYTES, Document, parse
+from collectagent.signals import direct, outbox
 from collectagent.signals.courier import Courier
-from collectagent.state.current import current
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
 from collectagent.system.files import read_bounded
@@ -46,22 +48,22 @@ def run(arguments: argparse.Namespace) -> int:
         settings, instance, _ = inside.read(space)
     else:
         loader = options.loader(arguments)
-        settings, instance = loader.local, loader.local.instance
+        settings, instance = loader.local, identity.stored_instance(loader.local)
         with contextlib.suppress(AgentError):
-            settings = loader.load(Store(settings.state_dir, writable=False).load().block)
+            settings = Look(Setup(loader)).settings
     store = Store(settings.state_dir)
-    deployment = _find(arguments.file or os.environ.get("COLLECTAGENT_DEPLOYMENT"), store)
+    deployment = _find(arguments.file or os.environ.get("COLLECTAGENT_DEPLOYMENT"), settings)
     secrets.learn("deployment", deployment.entry)
-    signal = result_signal(deployment, _result(), instance)
+    signal = outbox.for_deployment(deployment, _result(), instance)
     keep = direct.in_outbox(store)
+    direct.make_ready([signal], keep)
     if signal.status != "pending":
-        keep(signal)
         return report([signal])
     courier = Courier(settings, Cloud(Route.of(settings)))
     return report([direct.send_now(signal, courier, options.timeout(arguments, PATIENCE), keep)])
 
 
-def _find(name: str | None, store: Store) -> Deployment:
+def _find(name: str | None, settings: Settings) -> Deployment:
     if not name:
         raise NoDeployment("name the deployment's CONFIG.json")
     path = Path(name)
@@ -72,7 +74,8 @@ def _find(name: str | None, store: Store) -> Deployment:
             raise NoDeployment(f"{path} {error}") from None
         identifier = str(entry.get("id") or path.stem)
         return Deployment(identifier, str(entry.get("name") or identifier), "", None, entry)
-    document = current(store.directory) or {}
+    store = Store(settings.state_dir, writable=False)
+    document = identity.metadata(store, settings, newest=True) or {}
     for deployment in listed_in(document):
         if deployment.id == path.name.removesuffix(".json"):
             return deployment

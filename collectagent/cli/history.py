@@ -6,6 +6,7 @@ import argparse
 import json
 from typing import Any
 
+from collectagent.agent.looking import look, standing
 from collectagent.cli import display, options
 from collectagent.errors import Exit
 from collectagent.state.records import Event
@@ -26,8 +27,8 @@ examples:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.n < 1:
         raise options.UsageError("-n must be at least 1")
-    history = options.reader(arguments).history
-    events = history.events(arguments.n)
+    loader = options.loader(arguments)
+    events = look(loader).store.history.events(arguments.n)
     if arguments.json:
         print(json.dumps([as_json(*found) for found in events.items()], indent=2))
         return Exit.OK
@@ -40,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         show_runs(event)
     if not events:
         display.say("nothing has happened yet")
-    for advice in history.restless_paths().values():
+    for advice in standing(loader)[2].report.advice.values():
         display.say(f"warning: {advice}", "yellow")
     return Exit.OK
 

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import argparse
-import atexit
-import gc
+import difflib
 import importlib
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 
 from collectagent import __version__
-from collectagent.cli import options
+from collectagent.cli.parser import Parser, UsageError, shown
 from collectagent.errors import AgentError, Exit
+from collectagent.system import log
 
 COMMANDS = {
     "status": "say whether this server has converged, and if not, why",
     "get": "print the metadata, or one value of it",
     "history": "list what changed when, and what ran for it",
     "diff": "show the values of a change",
+    "logs": "show what steps printed in their last runs",
     "check": "validate settings, hooks and templates, and try each source",
     "render": "preview the templates as a diff",
     "signal": "send SUCCESS or FAILURE by hand",
+    "pause": "hold every step, for a while or until resumed",
+    "resume": "end a pause",
+    "rerun": "run one hook or deployment again",
+    "reboot": "inside a hook or a script: reboot, and then run it again",
     "rollout": "show who holds the group's slots, or free one",
     "sandbox": "serve a file as Heat would, on loopback",
     "install-service": "put the systemd units, the settings and the directories in place",
@@ -41,6 +45,7 @@ DROP_INS = {
     "cfn-get-metadata": "compat.cfn.get_metadata",
 }
 _OTHER_NAMES = {"os-config-applier": "compat.os_tools.apply", "systemctl": "cli.systemctl"}
+_FOR_A_RUN = ("handle", "handle_file", "dry_run", "timeout", "pidfile", "log_file")
 _WITH_STATE = ("os-collect-config", "cfn-hup")
 _EXAMPLES = """\
 examples:
@@ -52,15 +57,13 @@ examples:
   collectagent get rabbit.password
 
 exit status: 0 applied and signalled, 1 a hook failed, 2 usage or configuration,
-  3 metadata unavailable, 4 a signal is undelivered, 5 a hook is not ready or the lock is held
+  3 metadata unavailable, 4 a signal is undelivered, 5 work is not ready, paused or waiting its turn
 """
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     name = os.path.basename(sys.argv[0]) if argv is None else ""
     words = list(sys.argv[1:] if argv is None else argv)
-    if argv is None:
-        _lighten()
     try:
         if name in DROP_INS or name in _OTHER_NAMES:
             status = _run_drop_in(name, words, {})
@@ -80,34 +83,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _lighten() -> None:
-    """For a process that is ours alone."""
-    gc.set_threshold(10_000)  # Imports and documents make many objects, and little garbage.
-    atexit.register(gc.freeze)  # Or the exit would search them all for cycles, more than once.
-    # Replies are read as bytes, so requests can do without its optional charset detectors.
-    sys.modules.update(chardet=None, charset_normalizer=None)  # type: ignore[call-overload]
-    warnings.filterwarnings("ignore", "Unable to find acceptable character detection")
-
-
 def _dispatch(words: list[str]) -> int:
     arguments = _parser().parse_args(words)
     command, rest = arguments.command, words[len(words) - len(arguments.rest) :]
     if command and (arguments.once or arguments.daemon or arguments.force):
-        raise options.UsageError(f"--once, --daemon and --force do not go with {command}")
+        raise UsageError(f"--once, --daemon and --force do not go with {command}")
     if command in DROP_INS:
         return _drop_in(command, rest, arguments)
     if command and command not in COMMANDS:
-        raise options.UsageError(_unknown(command))
+        raise UsageError(_unknown(command))
     module = importlib.import_module(f"collectagent.cli.{(command or 'run').replace('-', '_')}")
     if command:
-        parser = options.Parser(f"collectagent {command}", COMMANDS[command])
+        parser = Parser(f"collectagent {command}", COMMANDS[command])
         module.add_arguments(parser)
-        parser.refuse_others(arguments, ("handle", "dry_run", "timeout", "pidfile", "log_file"))
+        parser.refuse_others(arguments, _FOR_A_RUN)
         parser.parse_args(rest, arguments)
-    if command != "get":  # Scripts call it in loops, and the log is slow to import.
-        from collectagent.system import log
-
-        log.set_up(arguments.verbose)
+    log.set_up(arguments.verbose)
     return int(module.run(arguments))
 
 
@@ -117,7 +108,7 @@ def _drop_in(command: str, words: list[str], arguments: argparse.Namespace) -> i
         or arguments.hooks_dir
         or (arguments.state_dir and command not in _WITH_STATE)
     ):
-        raise options.UsageError(f"{command} keeps its own options, which go after its name")
+        raise UsageError(f"{command} keeps its own options, which go after its name")
     given = {"state_dir": os.path.abspath(arguments.state_dir)} if arguments.state_dir else {}
     return _run_drop_in(command, words, given)
 
@@ -132,7 +123,7 @@ def _run_drop_in(name: str, words: list[str], given: dict[str, str]) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     listing = "".join(f"  {name:20}{purpose}\n" for name, purpose in COMMANDS.items())
-    parser = options.Parser(
+    parser = Parser(
         "collectagent",
         "Polls Heat or CloudFormation metadata, runs hooks on real changes, and signals the stack."
         f"\n\ncommands (each has its own --help):\n{listing}"
@@ -146,7 +137,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--timeout", metavar="DURATION", help="how long --once may wait (default: 10m)")
     add("--force", action="store_true", help="run every hook, changed or not")
     add("--dry-run", action="store_true", help="say what would happen, and change nothing")
-    add("--handle", metavar="URL_OR_CURL", help="signal this handle too")
+    add(
+        "--handle",
+        metavar="URL_OR_CURL",
+        help="signal this handle too (default: $COLLECTAGENT_HANDLE)",
+    )
+    add("--handle-file", metavar="FILE", help="the same from a file, or - for standard input")
     add("--daemon", action="store_true", help="detach, where there is no systemd")
     add("--pidfile", metavar="FILE", help="where --daemon writes its process id")
     add("--log-file", metavar="FILE", help="where --daemon logs (default: in the state directory)")
@@ -156,15 +152,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _unknown(command: str) -> str:
-    import difflib
-
     close = difflib.get_close_matches(command, [*COMMANDS, *DROP_INS, "--once"], n=1)
     hint = f"did you mean {close[0]}?" if close else "see collectagent --help"
-    return f"there is no command {options.shown(command)}: {hint}"
+    return f"there is no command {shown(command)}: {hint}"
 
 
 def _fail(message: str, status: int) -> int:
-    from collectagent.system.log import last_words
-
-    last_words(f"collectagent: {message}")
+    log.last_words(f"collectagent: {message}")
     return status

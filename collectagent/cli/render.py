@@ -7,13 +7,15 @@ import difflib
 import re
 
 from collectagent import templates
-from collectagent.agent.looking import current_view
+from collectagent.agent.looking import Look
 from collectagent.agent.setup import Setup
 from collectagent.cli import display, options
-from collectagent.cloud.client import Cloud
 from collectagent.errors import Exit
 from collectagent.metadata.redaction import MASK, is_secret
+from collectagent.steps.step import TEMPLATES
+from collectagent.steps.templates import render
 from collectagent.system.files import read_bounded
+from collectagent.system.log import secrets
 
 _ASSIGNMENT = re.compile(r"""(.\s*(?:export\s+)?["']?([\w.-]+)["']?\s*[=:]\s*)\S.*""")
 _COLOURS = {"+": "green", "-": "red"}
@@ -24,14 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    view = current_view(Setup(options.loader(arguments)), Cloud())
+    look = Look(Setup(options.loader(arguments)))
+    view = look.require_view()
     directory, settings = view.settings.templates_dir, view.settings
     if not directory or not templates.fingerprint(directory):
         display.say(f"there are no templates in {directory}")
         return Exit.OK
-    templates.require_trusted_tree(directory)
-    root, timeout = settings.render_root, settings.hook_timeout
-    rendered = templates.render(directory, view.document, root, timeout=timeout)
+    _learn_earlier_secrets(look)
+    rendered = render(directory, view)
     stale = [(file, why) for file in rendered if (why := file.difference())]
     for file, why in stale:
         display.say(f"--- {file.target}")
@@ -44,7 +46,18 @@ def run(arguments: argparse.Namespace) -> int:
             display.say(_without_secret(line), _COLOURS.get(line[0], ""))
     if not stale:
         display.say("every rendered file is up to date")
+    for warning in (warning for file in rendered for warning in file.warnings):
+        display.say(f"warning: {warning}", "yellow")
+    templates.vet(rendered, timeout=settings.hook_timeout, preview=True)
     return Exit.OK
+
+
+def _learn_earlier_secrets(look: Look) -> None:
+    """The files on disk hold those of the data from which they were rendered."""
+    cursor, good = look.state.cursors.get(TEMPLATES), look.state.good
+    names = [cursor.applied, *cursor.attempted] if cursor else []
+    names += [good.snapshot] if good else []
+    secrets.learn("earlier", [look.store.snapshots.get(name) for name in set(names) if name])
 
 
 def _without_secret(line: str) -> str:

@@ -7,9 +7,9 @@ import contextlib
 import json
 from typing import Any
 
-from collectagent.agent.looking import own_state
-from collectagent.agent.setup import Setup
+from collectagent.agent.looking import look
 from collectagent.cli import display, options
+from collectagent.cli.parser import Parser, shown
 from collectagent.cloud.route import Route
 from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError, Exit
@@ -36,8 +36,8 @@ exit status: 0 shown or freed, 2 no rollout is set or ID holds no slot, 3 etcd i
 def run(arguments: argparse.Namespace) -> int:
     if arguments.release:
         _parse_release(arguments)
-    setup = Setup(options.loader(arguments))
-    settings = setup.settings(own_state(setup)[1].block)
+    seen = look(options.loader(arguments))
+    settings = seen.settings._replace(instance_id=seen.state.instance)
     if not (settings.rollout.etcd and settings.rollout.group):
         raise ConfigError(
             "this server is in no group: that needs rollout.etcd and rollout.group, "
@@ -57,8 +57,8 @@ def _parse_release(arguments: argparse.Namespace) -> None:
     """With a parser of its own, so that options may stand between `release` and the id."""
     action, *words = arguments.release
     if action != "release":
-        raise options.UsageError(f"{options.shown(action)} is not expected here: try release ID")
-    parser = options.Parser("collectagent rollout release", _RELEASE)
+        raise options.UsageError(f"{shown(action)} is not expected here: try release ID")
+    parser = Parser("collectagent rollout release", _RELEASE)
     parser.add_argument("id", metavar="ID", help="its instance id, as `collectagent rollout` shows")
     parser.refuse_others(arguments, ("json",))
     parser.parse_args(words, arguments)

@@ -4,44 +4,42 @@ from __future__ import annotations
 
 import argparse
 
-from collectagent.agent.completion import parse_for_completion
 from collectagent.agent.cycle import Agent, Mode
+from collectagent.agent.detach import detach
+from collectagent.agent.run import converge, serve
 from collectagent.agent.setup import Setup
 from collectagent.cli import options
+from collectagent.cli.dry_run import dry_run
 from collectagent.cli.options import UsageError
 from collectagent.config import values
 from collectagent.errors import ConfigError
+from collectagent.signals.outbox import parse_for_completion
 from collectagent.system.control import Control
 
 
 def run(arguments: argparse.Namespace) -> int:
     _check_usage(arguments)
-    timeout = options.timeout(arguments, 600)
-    mode = Mode(arguments.once, arguments.force, arguments.dry_run, _handle(arguments.handle))
+    timeout, handle = options.timeout(arguments, 600), options.handle(arguments)
+    if arguments.once:
+        mode = Mode(once=True, force=arguments.force, dry=arguments.dry_run, handle=_handle(handle))
+    else:
+        mode = Mode(after_cloud_init=True)
     agent = Agent(Setup(options.loader(arguments)), Control(), mode)
     agent.setup.hooks(agent.settings)  # A mistyped directory is refused before anything waits.
     if mode.dry:
-        from collectagent.cli.dry_run import dry_run
-
         return dry_run(agent)
     if mode.once:
-        from collectagent.agent.once import converge
-
         options.refuse_inside_hook("--once")
         return converge(agent, timeout)
-    from collectagent.agent.service import serve
-
     if not arguments.daemon:
         return serve(agent)
-    from collectagent.agent.detach import detach
-
     agent.store.prepare()
     log_file = values.file_path(arguments.log_file or str(agent.store.directory / "log"))
     return detach(lambda: serve(agent), values.file_path(arguments.pidfile), log_file)
 
 
 def _check_usage(arguments: argparse.Namespace) -> None:
-    needs = {"timeout": "once", "force": "once", "dry_run": "once", "handle": "once"}
+    needs = dict.fromkeys(("timeout", "force", "dry_run", "handle", "handle_file"), "once")
     needs |= {"pidfile": "daemon", "log_file": "daemon", "daemon": "pidfile"}
     if arguments.once and arguments.daemon:
         raise UsageError("--once and --daemon exclude each other: choose one")

@@ -7,9 +7,8 @@ import contextlib
 import time
 from typing import Any
 
-from collectagent.agent import direct, inside
-from collectagent.agent.completion import BY_HAND, address
-from collectagent.agent.looking import current_view
+from collectagent.agent import identity, inside
+from collectagent.agent.looking import Look
 from collectagent.agent.setup import Setup
 from collectagent.cli import display, options
 from collectagent.cli.options import UsageError
@@ -18,9 +17,9 @@ from collectagent.cloud.route import Route
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.metadata import paths
-from collectagent.signals import handles
+from collectagent.signals import direct, handles
 from collectagent.signals.courier import Courier
-from collectagent.state.current import current
+from collectagent.signals.outbox import BY_HAND, address
 from collectagent.state.records import Signal
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
@@ -35,7 +34,8 @@ class Undelivered(AgentError):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--handle", metavar="URL_OR_CURL", help="default: those in the metadata")
+    add("--handle", metavar="URL_OR_CURL", help="default: $COLLECTAGENT_HANDLE, or the metadata's")
+    add("--handle-file", metavar="FILE", help="the same from a file, or - for standard input")
     add("--failure", action="store_true", help="send FAILURE")
     add("-e", "--exit-code", type=int, default=0, metavar="N", help="send FAILURE unless it is 0")
     add("--reason", metavar="TEXT")
@@ -52,6 +52,7 @@ exit status: 0 delivered (a FAILURE too), 2 a bad handle, 4 undelivered"""
 
 def run(arguments: argparse.Namespace) -> int:
     timeout = options.timeout(arguments, PATIENCE)
+    arguments.handle = options.handle(arguments)
     if arguments.id == "":
         raise UsageError("--id is empty: is a variable unset?")
     if space := Workspace.enclosing():
@@ -59,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
         keep = direct.in_run(space, settings)
     else:
         settings, found = _outside(arguments)
-        instance = settings.instance
+        instance = identity.stored_instance(settings)
         keep = direct.in_outbox(Store(settings.state_dir))
     targets = found if arguments.handle is None else [arguments.handle]
     signals = [s for given in targets if (s := _signal(given, arguments, instance))]
@@ -67,8 +68,10 @@ def run(arguments: argparse.Namespace) -> int:
         where = ", ".join(map(paths.show, settings.completion.path))
         missing = f"the metadata has no handle at {where}: give --handle"
         raise UsageError(missing if arguments.handle is None else "--handle is empty")
-    for signal in signals:
-        keep(signal)
+    if any(map(inside.hides_failure, signals)):
+        display.say(inside.NOT_SENT)
+        return Exit.OK
+    direct.make_ready(signals, keep)
     courier = Courier(settings, Cloud(Route.of(settings)))
     return report([direct.send_now(signal, courier, timeout, keep) for signal in signals])
 
@@ -88,14 +91,14 @@ def report(signals: list[Signal]) -> int:
 def _outside(arguments: argparse.Namespace) -> tuple[Settings, list[Any]]:
     setup = Setup(options.loader(arguments))
     if arguments.handle is None:
-        view = current_view(setup, Cloud())
+        view = Look(setup).require_view()
         return view.settings, list(handles.wanted_by(view.settings, view.document).values())
     settings = setup.local
     with contextlib.suppress(AgentError):  # They add a private CA, and secrets to mask.
-        store = Store(settings.state_dir, writable=False)
+        seen = Look(setup)
         secrets.list_paths(settings.secrets)
-        secrets.learn("metadata", current(settings.state_dir))
-        settings = setup.settings(store.load().block)
+        secrets.learn("metadata", identity.metadata(seen.store, settings, newest=True))
+        settings = seen.settings
     return settings, []
 
 

@@ -18,11 +18,13 @@ _STREAMS = ("deploy_stdout", "deploy_stderr")
 
 
 def encode(handle: Handle, signal: Signal) -> bytes:
-    limit = LARGEST_MESSAGE if handle.queue else LARGEST_BODY
-    if handle.dialect == "deployment":
-        body = _deployment_result(signal, limit)
+    if handle.dialect != "deployment":
+        body = _wait_signal(handle, signal, _limit(handle))
+    elif signal.deployment:
+        body = fitted(signal.data, handle)
     else:
-        body = _wait_signal(handle, signal, limit)
+        streams = dict(zip(_STREAMS, (signal.data, "" if signal.success else signal.reason)))
+        body = fitted({**streams, "deploy_status_code": int(not signal.success)}, handle)
     return json.dumps({"messages": [{"body": body, "ttl": 600}]} if handle.queue else body).encode()
 
 
@@ -43,11 +45,9 @@ def _wait_signal(handle: Handle, signal: Signal, limit: int) -> Document:
     return dict(zip(names, [*fields, _shorten(signal.reason, room, head=200)]))
 
 
-def _deployment_result(signal: Signal, limit: int) -> Document:
-    result = signal.data
-    if not signal.deployment:
-        streams = dict(zip(_STREAMS, (signal.data, "" if signal.success else signal.reason)))
-        result = {**streams, "deploy_status_code": int(not signal.success)}
+def fitted(result: Document, handle: Handle) -> Document:
+    """A deployment's result, as that handle can take it."""
+    limit = _limit(handle)
     if _size(result) <= limit:
         return dict(result)
     texts = {name: as_text(result.get(name) or "") for name in _STREAMS}
@@ -59,6 +59,10 @@ def _deployment_result(signal: Signal, limit: int) -> Document:
     texts[shorter] = _shorten(texts[shorter], room // 2)
     texts[longer] = _shorten(texts[longer], room - _size(texts[shorter]))
     return {**result, **texts}
+
+
+def _limit(handle: Handle) -> int:
+    return LARGEST_MESSAGE if handle.queue else LARGEST_BODY
 
 
 def _shorten(text: str, room: int, head: int = 0) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import time
-from typing import TYPE_CHECKING
 
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.http import Call
@@ -14,11 +13,9 @@ from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.signals import bodies, handles
 from collectagent.signals.handles import URL_LIFETIME, Handle
+from collectagent.signals.resource import ResourceSignaller
 from collectagent.state.records import Delivery, Signal
 from collectagent.system.log import mask
-
-if TYPE_CHECKING:
-    from collectagent.signals.resource import ResourceSignaller
 
 # Heat answers 500 for ever once a handle is deleted, but also while its engine or Keystone is
 # down. A count and not a time bounds it, so that no clock can end the retries early.
@@ -26,10 +23,15 @@ MOST_SERVER_ERRORS = 120
 _FINAL = (400, 401, 403, 404, 405, 410, 413)
 
 
+class Doubtful(Refusal):
+    """Heat up to 24.0 answers 403 when Keystone has failed, as it does to a bad signature."""
+
+
 class Courier:
     def __init__(self, settings: Settings, cloud: Cloud) -> None:
         self._settings = settings
         self._cloud = cloud
+        self.trouble: Exception | None = None  # Of the last attempt.
 
     def attempt(self, signal: Signal) -> Signal:
         """The signal, with its new status."""
@@ -37,7 +39,10 @@ class Courier:
             handle = handles.parse(signal.handle)
             status = self.send(handle, signal) if handle else "not awaited"
         except (Unavailable, ConfigError) as error:
-            count = signal.server_errors + (isinstance(error, Refusal) and error.status == 500)
+            self.trouble = error
+            count = signal.server_errors + (
+                isinstance(error, Refusal) and (error.status == 500 or isinstance(error, Doubtful))
+            )
             final = isinstance(error, Unavailable) and error.final
             if final or count >= MOST_SERVER_ERRORS:
                 signal = signal._replace(status="refused", at=time.time())
@@ -61,14 +66,15 @@ class Courier:
             cause = (
                 "a proxy on the way says so" if by_proxy else _likely_cause(handle, reply.status)
             )
-            raise Refusal(reply.summary + (cause and f": {cause}"), reply.status, final=final)
+            text = reply.summary + (cause and f": {cause}")
+            if reply.status == 403 and final and _is_young(handle):
+                raise Doubtful(text, reply.status)
+            raise Refusal(text, reply.status, final=final)
         reply.require_success()
         return "sent"
 
     @functools.cached_property
     def _resources(self) -> ResourceSignaller:
-        from collectagent.signals.resource import ResourceSignaller
-
         return ResourceSignaller(self._settings, self._cloud.http)
 
     def _transmit(self, handle: Handle, call: Call) -> Reply:
@@ -79,6 +85,10 @@ class Courier:
             return call_queue(self._cloud.keystone, handle.login, handle.queue, call)
         service = "orchestration" if handle.url.startswith("/") else ""
         return self._cloud.keystone.send(handle.login, call, service)
+
+
+def _is_young(handle: Handle) -> bool:
+    return handle.age is not None and handle.age <= URL_LIFETIME
 
 
 def _likely_cause(handle: Handle, status: int) -> str:

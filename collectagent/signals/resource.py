@@ -41,7 +41,7 @@ class ResourceSignaller:
 
     def _unique_id(self, signal: Signal) -> str:
         """An instance or a group counts only EC2's ids, so the default id gives way to that."""
-        if not self._settings.instance_id and signal.id == host.instance_id():
+        if not self._settings.instance_id and signal.id in (signal.instance, host.instance_id()):
             return self._api.instance.id()
         if not 0 < len(signal.id) <= _LONGEST_ID:
             raise Unavailable(

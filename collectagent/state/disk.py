@@ -11,13 +11,16 @@ from typing import Any, TypeVar
 
 from collectagent.errors import StateError
 from collectagent.metadata.document import canonical, digest, digest_bytes
+from collectagent.state.upgrade import FORMAT as FORMAT
+from collectagent.state.upgrade import upgrade
 from collectagent.system import files
+from collectagent.system.log import log
 from collectagent.system.trust import require_trusted_entry
 
 Content = TypeVar("Content")
 
-FORMAT = 1
 _MOST_SET_ASIDE = 20
+_LEAST_ROOM = 16 * 1024
 
 
 class Damaged(Exception):
@@ -31,14 +34,17 @@ def content_of(sealed: bytes) -> Any:
 
 class Disk:
     def __init__(self, directory: Path, *, writable: bool) -> None:
-        """If it is not writable, every write is skipped: that is what makes a dry run dry."""
+        """If it is not writable, writes stay in memory: that is what makes a dry run dry."""
         self.directory = directory
         self.writable = writable
         self.locked = False  # Without the lock, a file may have been mended since it was read.
         self.warned = False
         self.changed = False
+        self._imagined: dict[str, bytes | None] = {}
 
     def read(self, name: str) -> bytes | None:
+        if name in self._imagined:
+            return self._imagined[name]
         path = f"{self.directory}/{name}"  # Every poll comes here, and pathlib is slow.
         with self.reporting("read"):
             if self.writable:
@@ -57,22 +63,53 @@ class Disk:
             try:
                 found = os.listdir(f"{self.directory}/{folder}")
             except (FileNotFoundError, NotADirectoryError):
-                return []
-        return sorted(name[:-5] for name in found if name.endswith(".json"))
+                found = []
+        names = {*(f"{folder}/{name}" for name in found), *self._imagined}
+        return sorted(
+            name[len(folder) + 1 : -5]
+            for name in names
+            if name.startswith(f"{folder}/")
+            and name.endswith(".json")
+            and self._imagined.get(name, b"") is not None
+        )
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, data: bytes, *, durable: bool = True) -> None:
+        if not self.writable:
+            self._imagined[name] = data
+            return
+        path = self.directory / name
+        with self.reporting("write"):
+            files.make_directory(self.directory)  # A hook may have removed it.
+            files.make_directory(path.parent)
+            files.write_atomically(path, data, durable=durable)
+        self.changed = True
+
+    def append(self, name: str, data: bytes, *, durable: bool) -> None:
         if self.writable:
-            path = self.directory / name
             with self.reporting("write"):
-                files.make_directory(self.directory)  # A hook may have removed it.
-                files.make_directory(path.parent)
-                files.write_atomically(path, data)
-            self.changed = True
+                files.make_directory(self.directory)
+                files.append(self.directory / name, data, durable=durable)
 
     def remove(self, name: str) -> None:
-        if self.writable:
-            with self.reporting("remove"):
-                files.remove_durably(self.directory / name)
+        if not self.writable:
+            self._imagined[name] = None
+            return
+        with self.reporting("remove"):
+            files.remove_durably(self.directory / name)
+
+    def obstacle(self) -> str:
+        """Why nothing could be written here now, as far as can be seen without trying."""
+        for place in (self.directory, *self.directory.parents):
+            with contextlib.suppress(OSError):
+                found = os.statvfs(place)
+                where = f"the disk of state_dir {self.directory}"
+                if found.f_flag & os.ST_RDONLY:
+                    return f"{where} is read-only: mend it, or mount it for writing"
+                no_blocks = found.f_blocks and found.f_bfree * found.f_frsize < _LEAST_ROOM
+                if no_blocks or (found.f_files and not found.f_ffree):
+                    return f"{where} is full: free some space"
+                break
+        return ""
 
     def seal(self, content: Any) -> bytes:
         """The checksum stands in for checking every field on the way back in."""
@@ -92,15 +129,13 @@ class Disk:
                     f"{sealed['format']}, not {FORMAT}): upgrade, or use another state_dir"
                 )
             if sealed["sha256"] == digest(sealed["content"]):
-                return build(sealed["content"])
-        except (ValueError, LookupError, TypeError, RecursionError):
+                return build(upgrade(name, sealed["content"], sealed["format"]))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             pass
         raise Damaged
 
     def set_aside(self, name: str) -> None:
         """One fault often damages several files, so only the first in a cycle is a warning."""
-        from collectagent.system.log import log  # Slow to import, and `get` seldom needs it.
-
         path, aside = self.directory / name, self.directory / "damaged"
         if not self.warned:
             fate = f"is damaged and goes to {aside}" if path.exists() else "is missing"

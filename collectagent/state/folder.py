@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from collectagent.state.disk import Damaged, Disk
-from collectagent.state.records import Event, Marker, Signal
+from collectagent.state.records import Event, Marker, Pause, Signal
 from collectagent.system.files import version_of
 
-Record = TypeVar("Record", Signal, Marker, Event)
+Record = TypeVar("Record", Signal, Marker, Event, Pause)
 
 
 class Folder(Generic[Record]):

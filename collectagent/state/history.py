@@ -36,7 +36,8 @@ class History:
         runs = runs[:_MOST_ENTRIES]
         for number, last in self.events(1).items():
             if for_last_change:
-                return self._folder.put(_key(number), last._replace(runs=runs))
+                joined = [*last.runs, *runs][:_MOST_ENTRIES]
+                return self._folder.put(_key(number), last._replace(runs=joined))
             if last.runs == runs and not last.changes:  # Retries must not push the rest out.
                 again = last._replace(at=time.time(), repeats=last.repeats + 1)
                 return self._folder.put(_key(number), again)
@@ -47,15 +48,24 @@ class History:
             self._folder.remove(key)
 
     def restless_paths(self) -> dict[str, str]:
-        """Each with a sentence that says what it does, and what to do about it."""
+        """Each with advice. One that has changed together with a rendered file may be in it."""
         traces: dict[str, list[str]] = defaultdict(list)
+        rendered = set()
         for event in self.events(12).values():
+            wrote_files = any(what.startswith("file ") for what, *_ in event.runs)
             for change in event.changes if time.time() - event.at < _RESTLESS_WITHIN else ():
+                if (
+                    change["path"].startswith("deployments.")
+                    or len(change["path"]) > _LONGEST_VALUE
+                ):
+                    continue
                 traces[change["path"]].append(change["trace"])
+                if wrote_files and change["kind"] == "changed":
+                    rendered.add(change["path"])
         found = {}
         for path, values in traces.items():
             flips = len(values) >= 4 and len(set(values[-4:])) == 2
-            if flips or len(values) >= 5:
+            if (flips or len(values) >= 5) and path not in rendered:
                 habit = "flips back and forth" if flips else "keeps changing"
                 plain = path.replace(".", "_").isidentifier()
                 line = f"ignore: [{path if plain else json.dumps(path)}]"

@@ -1,4 +1,4 @@
-"""What is remembered. A change to these fields is a change of `disk.FORMAT`."""
+"""What is remembered. A change to these fields is a new format: see upgrade.py."""
 
 from __future__ import annotations
 
@@ -8,20 +8,19 @@ from typing import Any, Literal, NamedTuple
 from collectagent.metadata.document import Document
 from collectagent.system.host import Moment
 
-Progress = Literal["applied", "due", "running", "interrupted", "not ready", "failed"]
+Progress = Literal["applied", "due", "running", "interrupted", "not ready", "rebooting", "failed"]
 Delivery = Literal["pending", "sent", "not awaited", "refused"]
 
 
 @dataclass
 class Cursor:
-    """How far one hook, or the templates, has got."""
+    """How far one step has got."""
 
     # The last success.
     applied: str = ""  # A snapshot.
     fingerprint: str = ""
     boot: str = ""
-    files: dict[str, str] = field(default_factory=dict)  # Rendered files, and their digests.
-    output: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # Rendered files, and their versions.
     checked: str = ""  # Newer data in which its watch found nothing, so that no poll looks twice.
 
     # The runs since then, each of which may have applied any part of its data.
@@ -30,14 +29,24 @@ class Cursor:
     attempted_fingerprint: str = ""
     attempts: int = 0
     interruptions: int = 0
+    reboots: int = 0
     ended: Moment | None = None
     failing_since: Moment | None = None
     hopeless: bool = False  # Waiting for `fail_after` would only delay the bad news.
 
+    # The last run, however it ended.
     status: Progress = "due"
     reason: str = ""
     error: str = ""
+    code: int = 1  # The exit status that its failure stands for.
+    output: str = ""
+    kept: str = ""  # A snapshot of what is too large to stand here, such as a long output.
+    memo: dict[str, Any] = field(default_factory=dict)  # What its kind of step needs besides.
+    agent: str = ""  # The process that started it.
+    seconds: float = 0
     at: float = 0  # Like every `at`, by the wall clock, and only ever shown.
+
+    asked: str = ""  # A reason to run that is not in the data, such as `force`.
 
     def __post_init__(self) -> None:
         self.ended = self.ended and Moment(*self.ended)
@@ -53,49 +62,103 @@ class Reading:
     memo: dict[str, Any] = field(default_factory=dict)
     optional: bool = False
     error: str = ""
+    final: bool = False  # Asking again will not help until somebody mends something.
     answered_at: float = 0  # Kept only during an error; otherwise it is the last poll's time.
 
 
 @dataclass
+class Version:
+    """The data and the files on which every step and health check last passed."""
+
+    snapshot: str
+    sources: list[list[str]]  # Each one's name and snapshot, in the order in which they merge.
+    block: Document
+    files: dict[str, str]  # As in the templates' cursor, and so is `kept`.
+    kept: str
+    at: float = field(default=0, compare=False)
+
+
+@dataclass
+class Rejection:
+    """A version that has failed, and is being rolled back or has been."""
+
+    snapshot: str
+    steps: str  # A digest of their fingerprints, by which an edit is known.
+    reason: str
+    output: str
+    at: float
+
+
+@dataclass
+class Slot:
+    """A place in a rollout. It is recorded before etcd is asked, so no crash can forget one."""
+
+    group: Document  # The settings that reach it.
+    status: Literal["asked", "taken", "ready", "changing", "freeing"] = "asked"
+    detail: str = ""  # Who holds the group's slots, or why etcd does not answer.
+    at: float = 0
+
+
+@dataclass
 class State:
+    # Whose it is.
     instance: str = ""
     disk: dict[str, str] = field(default_factory=dict)
+    boot_data: Document = field(default_factory=dict)  # Its digest, its times, and for whom it was.
+
+    # The newest data.
     block: Document = field(default_factory=dict)  # The last usable polled settings.
     sources: dict[str, Reading] = field(default_factory=dict)
     snapshot: str = ""  # The merged metadata.
-    templates: Cursor | None = None
-    cursors: dict[str, Cursor] = field(default_factory=dict)
-    hooks: list[str] = field(default_factory=list)  # Those that exist, in order.
-    hooks_dir: str = ""  # Where they were found, if in a directory.
     deployments: dict[str, str] = field(default_factory=dict)  # The listed ids, with their names.
     runs_deployments: bool = True  # Or leaves them to another tool.
     handles: list[str] = field(default_factory=list)  # The keys of the current ones.
     owed: list[Any] = field(default_factory=list)  # Handles from `--handle`, not yet answered.
-    problem: str = ""  # What is wrong with a handle or a setting.
-    settled: str = ""  # The snapshot that the steps and the outbox last caught up with.
+
+    # What has been done about it.
+    steps: list[str] = field(default_factory=list)  # Those that exist and have cursors, in order.
+    cursors: dict[str, Cursor] = field(default_factory=dict)
+    settled: str = ""  # The snapshot with which the cursors were last compared.
+    good: Version | None = None
+    undo: str = ""  # A snapshot of the files that have been overwritten since, as they were.
+    rejected: Rejection | None = None
+    slots: list[Slot] = field(default_factory=list)
+
+    # The agent.
+    options: dict[str, str] = field(default_factory=dict)  # By which `status` finds the same steps.
+    problem: str = ""  # What ended its last cycle.
+    service: str = ""  # The process that polls for ever.
+    held_since: Moment | None = None  # When the service found cloud-init at work.
+    reboot_ordered: Moment | None = None
 
     @property
-    def steps(self) -> dict[str, Cursor]:
-        """In the order in which they run, by what a message calls them."""
-        templates = {"templates": self.templates} if self.templates else {}
-        return templates | {f"hook {name}": self.cursors[name] for name in self.hooks}
+    def in_force(self) -> str:
+        """The snapshot that the steps are to have applied."""
+        return self.good.snapshot if self.rejected and self.good else self.snapshot
 
     def to_json(self) -> Document:
+        """Maps whose order matters become lists, since the canonical form sorts keys."""
         return {
             **vars(self),
             "sources": [[name, vars(reading)] for name, reading in self.sources.items()],
-            "templates": self.templates and vars(self.templates),
-            "cursors": [[name, vars(cursor)] for name, cursor in self.cursors.items()],
             "deployments": [[key, name] for key, name in self.deployments.items()],
+            "cursors": {name: vars(cursor) for name, cursor in self.cursors.items()},
+            "good": self.good and vars(self.good),
+            "rejected": self.rejected and vars(self.rejected),
+            "slots": [vars(slot) for slot in self.slots],
         }
 
     @classmethod
     def from_json(cls, fields: Document) -> State:
         state = cls(**fields)
         state.sources = {name: Reading(**reading) for name, reading in fields["sources"]}
-        state.templates = fields["templates"] and Cursor(**fields["templates"])
-        state.cursors = {name: Cursor(**cursor) for name, cursor in fields["cursors"]}
         state.deployments = dict(fields["deployments"])
+        state.cursors = {name: Cursor(**cursor) for name, cursor in fields["cursors"].items()}
+        state.good = fields["good"] and Version(**fields["good"])
+        state.rejected = fields["rejected"] and Rejection(**fields["rejected"])
+        state.slots = [Slot(**slot) for slot in fields["slots"]]
+        state.held_since = state.held_since and Moment(*state.held_since)
+        state.reboot_ordered = state.reboot_ordered and Moment(*state.reboot_ordered)
         return state
 
 
@@ -117,6 +180,7 @@ class Signal(NamedTuple):
     server_errors: int = 0
     heard_before: bool = False  # The handle accepted an earlier outcome.
     at: float = 0
+    seconds: float = 0  # How long a deployment ran.
 
     @property
     def outcome(self) -> str:
@@ -124,11 +188,23 @@ class Signal(NamedTuple):
 
 
 class Marker(NamedTuple):
-    """That it exists says that a deployment has started, and must not start again."""
+    """That it exists says that a deployment has started, and must not start again unasked."""
 
-    status: Literal["started", "waiting", "done"] = "done"
+    status: Literal["started", "rebooting", "again", "waiting", "done"] = "done"
     outcome: str = ""
     failed: bool = False
+    at: float = 0
+    boot: str = ""
+    agent: str = ""  # The process that started it.
+    reboots: int = 0
+    seconds: float = 0
+    exit_status: int | None = None
+    last_words: str = ""  # The end of what it printed, masked.
+
+
+class Pause(NamedTuple):
+    reason: str = ""
+    until: float | None = None  # By the wall clock, the only one that goes on across a reboot.
     at: float = 0
 
 

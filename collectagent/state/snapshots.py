@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Collection
 
+from collectagent.metadata.diff import Change, diff
 from collectagent.metadata.document import Document, canonical, digest_bytes
 from collectagent.state.disk import Disk
 from collectagent.system.files import version_of
+
+_MOST_DIFFS_HELD = 4
 
 
 class Snapshots:
@@ -15,6 +18,7 @@ class Snapshots:
         self._disk = disk
         self._cache: dict[str, tuple[object, Document]] = {}
         self._lost: set[str] = set()
+        self._changes: dict[tuple[str, str], list[Change]] = {}  # The latest few.
 
     def put(self, document: Document) -> str:
         data = canonical(document)
@@ -29,8 +33,8 @@ class Snapshots:
         self._cache[name] = self._version(name), known
         return name
 
-    def get(self, name: str) -> Document | None:
-        """None if it is lost. Callers share the result, and must not change it."""
+    def get(self, name: str, *, hold: bool = True) -> Document | None:
+        """None if it is lost. With `hold` it stays in memory, so callers must not change it."""
         version, known = self._cache.get(name, (None, None))
         if known is not None:
             if version != self._version(name):
@@ -42,11 +46,28 @@ class Snapshots:
                 self._disk.set_aside(_file(name))
             self._lost.add(name)
             return None
-        self._cache[name] = self._version(name), json.loads(data)
-        return self._cache[name][1]
+        document: Document = json.loads(data)
+        if hold:
+            self._cache[name] = self._version(name), document
+        return document
+
+    def changes(self, old: str, new: str) -> list[Change] | None:
+        """None if either is lost. No name stands for no data."""
+        if old == new:
+            return []
+        if (found := self._changes.pop((old, new), None)) is None:
+            before, after = (self.get(name, hold=False) if name else {} for name in (old, new))
+            if before is None or after is None:
+                return None
+            found = list(diff(before, after))
+        self._changes = dict([*self._changes.items(), ((old, new), found)][-_MOST_DIFFS_HELD:])
+        return found
+
+    def hold_only(self, names: Collection[str]) -> None:
+        self._changes = {}
+        self._cache = {name: held for name, held in self._cache.items() if name in names}
 
     def keep_only(self, names: Collection[str]) -> None:
-        self._cache = {name: held for name, held in self._cache.items() if name in names}
         self._lost.intersection_update(names)
         for name in self._disk.names("snapshots"):
             if name not in names and len(name) == 64:

@@ -10,38 +10,53 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collectagent.errors import AgentError, ConfigError
-from collectagent.metadata.document import Document, digest
-from collectagent.state.current import STATE
+from collectagent.metadata.document import Document, digest, digest_bytes
 from collectagent.state.disk import Damaged, Disk, content_of
 from collectagent.state.folder import Folder
 from collectagent.state.history import History
-from collectagent.state.records import Marker, Signal, State
+from collectagent.state.journal import JOURNAL, Journal
+from collectagent.state.logs import Logs
+from collectagent.state.records import Cursor, Marker, Pause, Signal, State
 from collectagent.state.snapshots import Snapshots
 from collectagent.system import files
+from collectagent.system.control import Control
+from collectagent.system.host import system_path
+from collectagent.system.log import log
+from collectagent.system.sync import sync_disks
 from collectagent.system.trust import require_trusted, require_trusted_entry
 
+STATE = "state.json"
+PAUSE = "pause"  # The key of the one record in `orders`.
 _SPARE = "access.json"
-# The rest of the state can be polled or run again, but not a rotated key or a `--handle`.
-_IRREPLACEABLE = ("instance", "disk", "block", "owed")
+# The rest of the state can be polled or run again, but not a rotated key, a `--handle` or a slot.
+_IRREPLACEABLE = ("instance", "disk", "boot_data", "block", "owed", "slots")
 _POLLED = "polled"
-_FOLDERS = ("snapshots", "outbox", "deployments", "history", "run", "scripts", "damaged")
-_OURS = (STATE, _SPARE, _POLLED, *_FOLDERS, "hook.pid", "deployment.pid", "log", "log.1")
+_FOLDERS = ("snapshots", "outbox", "deployments", "history", "orders", "logs")
+_SCRATCH = ("run", "scripts", "damaged", "hook.pid", "deployment.pid", "log", "log.1")
+_OURS = (STATE, JOURNAL, _SPARE, _POLLED, *_FOLDERS, *_SCRATCH)
 _MOST_UNLISTED_MARKERS = 1000
 
 
 class Store:
-    def __init__(self, directory: Path, *, writable: bool = True) -> None:
+    def __init__(
+        self, directory: Path, *, writable: bool = True, control: Control | None = None
+    ) -> None:
         self.directory = directory
         self.disk = Disk(directory, writable=writable)
         self.snapshots = Snapshots(self.disk)
         self.outbox: Folder[Signal] = Folder(self.disk, "outbox", Signal)
         self.markers: Folder[Marker] = Folder(self.disk, "deployments", Marker, Marker())
+        # Damaged, a pause still holds.
+        self.orders: Folder[Pause] = Folder(self.disk, "orders", Pause, Pause())
         self.history = History(self.disk)
+        self.journal = Journal(self.disk)
+        self.logs = Logs(self.disk)
         self.runs = directory / "run"
         self.scripts = directory / "scripts"
-        self._pid_files = {kind: directory / f"{kind}.pid" for kind in ("hook", "deployment")}
+        self._control = control or Control()
         self._polled = directory / _POLLED
         self._on_disk: bytes | None = None  # Checked or written by this process.
+        self._digest = ""
         self._as_json: Document | None = None  # The same, shared with no caller.
 
     def prepare(self) -> None:
@@ -75,50 +90,53 @@ class Store:
             if self.disk.locked and self.disk.changed:  # The cycle ended early, without `tidy`.
                 with contextlib.suppress(AgentError):
                     self._drop_unused_snapshots(self.load())
+            if not os.fstat(descriptor).st_nlink:
+                self._warn_of_removal()
             self.disk.locked = False
             os.close(descriptor)
 
-    def is_locked(self) -> bool:
-        """Whether a cycle is under way. An agent that finds the lock taken just tries again."""
-        with contextlib.suppress(OSError):
-            descriptor = os.open(self.directory, os.O_RDONLY)
-            try:
-                return not _try_to_lock(descriptor)
-            finally:
-                os.close(descriptor)
-        return False
-
     def load(self) -> State:
-        data = self.disk.read(STATE)
-        if data is not None and data == self._on_disk:
-            return State.from_json(content_of(data))
-        self._on_disk = self._as_json = None
-        try:
-            if data is not None:
-                state = self.disk.unseal(STATE, data, State.from_json)
-                self._remember(data)
-                return state
-        except Damaged:
-            self.disk.set_aside(STATE)
-        else:
-            if self.disk.names("snapshots"):
-                self.disk.set_aside(STATE)
-        try:
-            return self.disk.unseal(_SPARE, self.disk.read(_SPARE) or b"", lambda f: State(**f))
-        except Damaged:
-            return State()
+        state = self._load_file()
+        self.journal.replay(self._digest, state)
+        return state
 
     def save(self, state: State) -> None:
-        """Writes nothing if nothing has changed."""
-        if (content := state.to_json()) == self._as_json:  # Far quicker than sealing it.
-            return
-        data = self.disk.seal(content)
-        if data != self._on_disk:
-            spare = self.disk.seal({name: getattr(state, name) for name in _IRREPLACEABLE})
-            if spare != self.disk.read(_SPARE):
-                self.disk.write(_SPARE, spare)
-            self.disk.write(STATE, data)
-            self._remember(data)
+        """Writes nothing if nothing has changed. From here on, a success counts for good."""
+        if self.journal.unsynced:
+            self.sync()
+        if (content := state.to_json()) != self._as_json:  # Far quicker than sealing it.
+            data = self.disk.seal(content)
+            if data != self._on_disk:
+                spare = self.disk.seal({name: content[name] for name in _IRREPLACEABLE})
+                if spare != self.disk.read(_SPARE):
+                    self.disk.write(_SPARE, spare)
+                self.disk.write(STATE, data)
+                self._remember(data)
+        self.journal.clear()
+
+    def save_cursor(self, step: str, cursor: Cursor, *, unsynced: bool = False) -> None:
+        self.journal.note(self._digest, step, cursor, unsynced=unsynced)
+
+    def sync(self) -> None:
+        if self.disk.writable:
+            sync_disks(self._control)
+
+    def note_fault(self, text: str) -> None:
+        """That this directory cannot be written is kept outside it, until the next boot."""
+        with contextlib.suppress(OSError):
+            if not self.disk.writable or text == self.fault():
+                return
+            if not text:
+                self._fault_file().unlink()
+            else:
+                files.make_directory(self._fault_file().parent, 0o711)
+                files.write_atomically(self._fault_file(), text.encode(errors="replace"))
+
+    def fault(self) -> str:
+        try:
+            return self._fault_file().read_bytes().decode()
+        except (OSError, ValueError):
+            return ""
 
     def note_poll(self) -> None:
         """Only a file's time changes, so that an idle poll syncs nothing."""
@@ -131,16 +149,20 @@ class Store:
         return version[2] / 1e9 if version else 0
 
     def pid_file(self, kind: str) -> Path:
-        return self._pid_files[kind]
+        return self.directory / f"{kind}.pid"
 
     def remove_script(self, deployment: str) -> None:
         """With the outputs that it wrote."""
-        for path in self.scripts.glob(f"{marker_key(deployment)}*") if self.disk.writable else ():
-            with contextlib.suppress(OSError):
-                path.unlink()
+        key = marker_key(deployment)
+        with contextlib.suppress(OSError):
+            for name in os.listdir(self.scripts) if self.disk.writable else ():
+                if name.startswith(key):
+                    os.unlink(self.scripts / name)
 
     def tidy(self, state: State) -> None:
         """Remove what nothing refers to any more."""
+        in_use = [state.snapshot, *(reading.snapshot for reading in state.sources.values())]
+        self.snapshots.hold_only({*in_use, *(_good_snapshots(state) if state.rejected else ())})
         if not self.disk.changed:
             return
         self._drop_unused_snapshots(state)
@@ -150,16 +172,60 @@ class Store:
             by_age = sorted(unlisted, key=lambda key: (self.markers.get(key) or Marker()).at)
             for key in by_age[:-_MOST_UNLISTED_MARKERS]:
                 self.markers.remove(key)
+        self.logs.keep_only([*state.cursors, *self.markers.keys()])
+
+    def _load_file(self) -> State:
+        data, known = self.disk.read(STATE), self._on_disk
+        if data is not None and data == known:
+            return State.from_json(content_of(data))
+        self._on_disk, self._digest, self._as_json = None, "", None
+        try:
+            if data is not None:
+                state = self.disk.unseal(STATE, data, State.from_json)
+                self._digest = digest_bytes(data)
+                if data == self.disk.seal(state.to_json()):  # Or it is yet to be upgraded.
+                    self._remember(data)
+                return state
+        except Damaged:
+            self.disk.set_aside(STATE)
+        else:
+            if self.disk.names("snapshots"):
+                self.disk.set_aside(STATE)
+            elif known:
+                self._warn_of_removal()
+        try:
+            spare = self.disk.unseal(_SPARE, self.disk.read(_SPARE) or b"", dict)
+        except Damaged:
+            return State()
+        return State.from_json({**State().to_json(), **spare})
 
     def _remember(self, data: bytes) -> None:
-        self._on_disk, self._as_json = data, content_of(data)
+        self._on_disk, self._digest, self._as_json = data, digest_bytes(data), content_of(data)
+
+    def _warn_of_removal(self) -> None:
+        if not self.disk.warned:
+            log.warning(
+                "%s has been emptied or removed: hooks and listed deployments may run again",
+                self.directory,
+            )
+        self.disk.warned = True
+
+    def _fault_file(self) -> Path:
+        return system_path("/run/collectagent") / f"fault-{digest(str(self.directory))[:16]}"
 
     def _drop_unused_snapshots(self, state: State) -> None:
-        needed = {state.snapshot, *(reading.snapshot for reading in state.sources.values())}
+        needed = {state.snapshot, state.undo, *_good_snapshots(state)}
+        needed |= {reading.snapshot for reading in state.sources.values()}
+        needed |= {state.rejected.snapshot} if state.rejected else set()
         for cursor in state.cursors.values():
-            needed |= {cursor.applied, *cursor.attempted}
+            needed |= {cursor.applied, cursor.kept, *cursor.attempted}
         self.snapshots.keep_only(needed)
         self.disk.changed = False
+
+
+def _good_snapshots(state: State) -> list[str]:
+    good = state.good
+    return [good.snapshot, good.kept, *(name for _, name in good.sources)] if good else []
 
 
 def marker_key(deployment: str) -> str:

@@ -22,6 +22,7 @@ from collectagent.system.host import system_path
 
 VARIABLE = groups.RUN_VARIABLE
 CONTEXT = "context.json"  # What commands need to know when they are called inside the run.
+_REBOOT = "reboot"
 
 
 class Workspace:
@@ -78,6 +79,12 @@ class Workspace:
             ):
                 return file.read(min(found.st_size, limit) + 1)
         return None
+
+    def ask_for_reboot(self) -> None:
+        (self.path / _REBOOT).touch(0o600)
+
+    def wants_reboot(self) -> bool:
+        return os.path.lexists(self.path / _REBOOT)
 
     def leave_signal(self, key: str, note: Document) -> None:
         files.write_atomically(self.path / f"signal-{key}", json.dumps(note).encode())

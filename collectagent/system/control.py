@@ -7,8 +7,9 @@ import os
 import select
 import signal
 import socket
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
@@ -18,6 +19,7 @@ class Control:
     def __init__(self) -> None:
         self.stop_signal: int | None = None
         self.reload = False
+        self.meanwhile: Callable[[], object] | None = None  # What goes on during any wait.
         self._wakeup: list[int] = []
         self._beat_every = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6 / 4
         self._next_beat = 0.0
@@ -55,6 +57,8 @@ class Control:
 
     def beat(self) -> None:
         """Every bounded wait calls this, so the watchdog trips only when the loop is wedged."""
+        if self.meanwhile and threading.current_thread() is threading.main_thread():
+            self.meanwhile()
         if self._beat_every and time.monotonic() >= self._next_beat:
             self._next_beat = time.monotonic() + self._beat_every
             self.notify("WATCHDOG=1")

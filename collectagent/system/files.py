@@ -28,11 +28,14 @@ def write_atomically(
     mode: int = 0o600,
     owner: tuple[int, int] = (-1, -1),
     extended: Mapping[str, bytes] | None = None,
+    *,
+    durable: bool = True,
 ) -> None:
     """After a crash the file is whole, old or new, and was never more open than `mode`.
 
     `data` may come in chunks. Whatever their source raises is passed on as it is.
     The file keeps its ACL, label and other extended attributes, unless `extended` gives them.
+    If it is not `durable`, nothing is synced, and a power cut may leave it empty.
     """
     with partial_beside(path) as (partial, file):
         for chunk in [data] if isinstance(data, (bytes, bytearray, memoryview)) else data:
@@ -40,9 +43,25 @@ def write_atomically(
                 _write_all(file, chunk)
         with _naming(path):
             _set_access(file, mode, owner, xattrs.read(path) if extended is None else extended)
-            os.fsync(file)
+            if durable:
+                os.fsync(file)
             os.replace(partial, path)
-    _sync_directory(path.parent)
+    if durable:
+        _sync_directory(path.parent)
+
+
+def append(path: Path, data: bytes, *, durable: bool) -> None:
+    """To a private file. A crash may leave any start of `data`."""
+    with _naming(path):
+        file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            if not os.fstat(file).st_size:
+                _sync_directory(path.parent)
+            _write_all(file, data)
+            if durable:
+                os.fdatasync(file)
+        finally:
+            os.close(file)
 
 
 @contextlib.contextmanager

@@ -70,6 +70,12 @@ def signature(pid: int) -> str:
     return _signature(pid, _status(pid))
 
 
+def is_alive(recorded: str) -> bool:
+    """The process with that signature."""
+    pid = recorded.partition(" ")[0]
+    return pid.isdecimal() and signature(int(pid)) == recorded
+
+
 def leader_in(pid_file: Path) -> int | None:
     """The process that the file leads to, while it or any of its session is running."""
     try:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import os
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+_NO_DATASOURCE = "iid-datasource-none"
 # What cloud-init and firmware report when they do not know, and so many servers share.
 _PLACEHOLDERS = (
     "iid-datasource",
-    "iid-datasource-none",
+    _NO_DATASOURCE,
     "iid-dsconfigdrive",
     "iid-dsopenstack",
     "nocloud",
@@ -21,18 +21,10 @@ _PLACEHOLDERS = (
     "ffffffff-ffff-ffff-ffff-ffffffffffff",
     "uninitialized",
 )
-_INSTANCE_ID_FILES = (
-    "/var/lib/cloud/data/instance-id",
-    "/sys/class/dmi/id/product_uuid",
-    "/etc/machine-id",
-)
-# Each is written once in the life of a root disk. None is enough alone: images are built with
-# a machine-id in them, and not every server has cloud-init.
-_DISK_MARK_FILES = (
-    "/etc/machine-id",
-    "/var/lib/cloud/data/instance-id",
-    "/var/lib/cloud/instance/sem/consume_data",
-)
+CLOUD_ID = "/var/lib/cloud/data/instance-id"
+FIRMWARE_ID = "/sys/class/dmi/id/product_uuid"
+MACHINE_ID = "/etc/machine-id"
+FIRST_RUN = "/var/lib/cloud/instance/sem/consume_data"  # Of cloud-init, for this instance.
 
 
 class Moment(NamedTuple):
@@ -52,20 +44,19 @@ def system_path(path: str) -> Path:
 
 
 def instance_id() -> str:
-    found = (_read(name) for name in _INSTANCE_ID_FILES)
-    return next((i for i in found if i and i.lower() not in _PLACEHOLDERS), os.uname().nodename)
+    found = marks()
+    ids = (found[name] for name in (CLOUD_ID, FIRMWARE_ID, MACHINE_ID) if name in found)
+    return next(ids, os.uname().nodename)
 
 
-def disk_marks() -> dict[str, str]:
-    marks = {name: _read(name) for name in _DISK_MARK_FILES}
+def marks() -> dict[str, str]:
+    """What tells this server and its root disk from others, by the file that says it."""
+    found = {name: _read(name) for name in (CLOUD_ID, FIRMWARE_ID, MACHINE_ID, FIRST_RUN)}
+    if found[CLOUD_ID] == _NO_DATASOURCE:  # For this boot, cloud-init makes up an instance.
+        del found[FIRST_RUN]
     return {
-        name: mark for name, mark in marks.items() if mark and mark.lower() not in _PLACEHOLDERS
+        name: mark for name, mark in found.items() if mark and mark.lower() not in _PLACEHOLDERS
     }
-
-
-def is_another_disk(recorded: Mapping[str, str]) -> bool:
-    """Than the one that had those marks. A mark that only one of the two has says nothing."""
-    return any(recorded.get(name, mark) != mark for name, mark in disk_marks().items())
 
 
 def boot_id() -> str:

@@ -22,12 +22,17 @@ _LAST_WORDS = 2000
 
 
 def vet(
-    files: Iterable[Rendered], *, control: Control | None = None, timeout: float = math.inf
+    files: Iterable[Rendered],
+    *,
+    control: Control | None = None,
+    timeout: float = math.inf,
+    preview: bool = False,
 ) -> None:
     """Raise for the first file that would fail. `timeout` bounds each validator.
 
     A file that is already as it should be is no candidate. Its validator may read other files,
-    and would then refuse the very change that mends them.
+    and would then refuse the very change that mends them. A `preview` makes a candidate only
+    where there is a validator to read it.
     """
     mounts = target.mount_points()
     claimed: dict[Path, Rendered] = {}
@@ -39,7 +44,8 @@ def vet(
                 raise TemplateError(f"template {other.name} also leads to {path}: keep one")
             if file.difference():
                 _require_writable(file, path, path in mounts)
-                _try_out(file, path, control or Control(), timeout)
+                if file.attributes.validate or not preview:
+                    _try_out(file, path, control or Control(), timeout)
 
 
 def _real_destination(file: Rendered) -> Path:

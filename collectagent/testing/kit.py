@@ -9,6 +9,7 @@ import os
 import shlex
 import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,6 +20,8 @@ from collectagent.agent.cycle import Agent, Mode
 from collectagent.config.loader import DEFAULT_FILE, Loader
 from collectagent.metadata.document import parse
 from collectagent.state.records import State
+from collectagent.state.store import Store
+from collectagent.steps.step import output_of
 from collectagent.system.control import SYSTEMD_VARIABLES, Control
 from collectagent.system.files import make_directory, write_atomically
 from collectagent.system.log import Secrets, log, mask, secrets
@@ -62,6 +65,10 @@ class Kit:
         """Copy hooks, or all that is in a directory of them, to the server."""
         for hook in map(Path, hooks):
             copy_hooks(hook, self.path("/etc/collectagent/hooks.d"))
+
+    def health_checks(self, *checks: str | os.PathLike[str]) -> None:
+        for check in map(Path, checks):
+            copy_hooks(check, self.path("/etc/collectagent/health.d"))
 
     def templates(self, directory: str | os.PathLike[str]) -> None:
         copy_templates(Path(directory), self.path("/etc/collectagent/templates"))
@@ -116,17 +123,29 @@ class Kit:
         with self._environment(), _capturing_log() as lines:
             setup = KitSetup(Loader(), parse(json.dumps(dict(after))), self.path(_COMMANDS))
             agent = Agent(setup, Control(), Mode(once=True, force=force, handle=handle))
-            agent.cycle()
+            outcome, receipts = agent.cycle(), agent.store.outbox.all()
+            while outcome.checking:
+                time.sleep(outcome.look_in)
+                outcome = agent.cycle(poll=False)
+                receipts |= agent.store.outbox.all()
         text = "".join(f"{line}\n" for line in lines)
         print(text, end="", file=sys.stderr)  # pytest shows it when the test fails.
         state, signal, others = agent.store.load(), None, []
-        for receipt in sorted(agent.store.outbox.all().values(), key=lambda found: found.id):
+        for receipt in sorted(receipts.values(), key=lambda found: found.id):
             said = Signal(receipt.outcome, receipt.reason, receipt.data, receipt.id)
             if (receipt.handle, receipt.id) == (handle, state.instance):
                 signal = said
             else:
                 others.append(said)
-        return Result(_hook_results(state, setup), signal, others, text)
+        return Result(
+            _hook_results(state, setup, agent.store),
+            signal,
+            others,
+            text,
+            rolled_back=bool(state.rejected),
+            rebooting=any(task.rebooting for task in agent.plan.tasks),
+            drifted=agent.plan.report.drifted,
+        )
 
     @contextlib.contextmanager
     def _environment(self) -> Iterator[None]:
@@ -143,12 +162,14 @@ class Kit:
             os.umask(umask)
 
 
-def _hook_results(state: State, setup: KitSetup) -> dict[str, HookResult]:
-    results = {name: setup.seen[name] for name in state.hooks}
+def _hook_results(state: State, setup: KitSetup, store: Store) -> dict[str, HookResult]:
+    names = (label.removeprefix("hook ") for label in state.steps if label.startswith("hook "))
+    results = {name: setup.seen[name] for name in names}
     for name, result in results.items():
-        cursor = state.cursors[name]
+        cursor = state.cursors[f"hook {name}"]
         result.status, result.error = cursor.status, cursor.error
-        result.output = cursor.output if result.ran and cursor.status != "not ready" else ""
+        if result.ran and cursor.status != "not ready":
+            result.output = output_of(cursor, store.snapshots.get)
     return results
 
 

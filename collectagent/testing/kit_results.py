@@ -17,6 +17,11 @@ class Signal(NamedTuple):
     id: str
 
 
+class HookRun(NamedTuple):
+    reason: str
+    changes: Sequence[Change]
+
+
 @dataclass
 class HookResult:
     due: bool = False
@@ -26,6 +31,7 @@ class HookResult:
     status: Progress = "due"
     error: str = ""
     output: str = ""
+    runs: list[HookRun] = field(default_factory=list)  # The first, and any for a rollback.
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,9 @@ class Result:
     signal: Signal | None  # What the stack heard from this server. None while it must wait.
     other_signals: Sequence[Signal]  # Those that hooks sent to other handles or under other ids.
     log: str = field(repr=False)
+    rolled_back: bool = False
+    rebooting: bool = False  # A hook has asked for it: call the kit's `reboot`, and run again.
+    drifted: Sequence[str] = ()
 
     def __getitem__(self, name: str) -> HookResult:
         return self.hooks[name]
@@ -67,6 +76,10 @@ class Result:
     @property
     def output(self) -> str:
         return self._only.output
+
+    @property
+    def runs(self) -> Sequence[HookRun]:
+        return self._only.runs
 
     @property
     def _only(self) -> HookResult:

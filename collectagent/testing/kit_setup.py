@@ -7,23 +7,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from collectagent.agent.setup import Setup
-from collectagent.apply.hooks import Hook, Step
-from collectagent.apply.view import View
 from collectagent.cloud.client import Cloud
 from collectagent.config.loader import Loader
-from collectagent.config.settings import Settings
+from collectagent.config.settings import Rollout, Settings
 from collectagent.hook import Change
 from collectagent.metadata.document import Document
 from collectagent.signals.courier import Courier
 from collectagent.signals.handles import Handle
 from collectagent.sources.source import Answer, Memo, Source
-from collectagent.state.records import Delivery, Signal
+from collectagent.state.records import Cursor, Delivery, Signal, State
 from collectagent.state.workspace import Workspace
+from collectagent.steps.hooks import Hook
+from collectagent.steps.launcher import Launcher
+from collectagent.steps.step import Scene, Task
 from collectagent.system.process import Command
-from collectagent.testing.kit_results import HookResult
+from collectagent.testing.kit_results import HookResult, HookRun
 
 
 class KitSetup(Setup):
@@ -33,7 +33,7 @@ class KitSetup(Setup):
         self._source = _Memory(metadata)
         self._commands = commands
 
-    def settings(self, polled: Document) -> Settings:
+    def settings(self, state: State) -> Settings:
         """Metadata copied from a real stack brings its sources, handles and deployments along."""
         own = self.loader.local
         return own._replace(
@@ -41,6 +41,9 @@ class KitSetup(Setup):
             ignore=(*own.ignore, *own.completion.path),
             secrets=(*own.secrets, *own.completion.path),
             deployments=own.deployments._replace(enabled=False),
+            rollout=Rollout(),
+            reboot_command=("true",),
+            metrics_file=None,
         )
 
     def sources(self, settings: Settings, cloud: Cloud) -> list[Source]:
@@ -50,6 +53,10 @@ class KitSetup(Setup):
         """Whoever runs the tests runs the hooks, whichever user they name."""
         hooks = (replace(hook, user="") for hook in super().hooks(settings))
         return [_Observed(**vars(h), seen=self.seen[h.name], first=self._commands) for h in hooks]
+
+    def checks(self, settings: Settings) -> Sequence[Hook]:
+        checks = (replace(check, user="") for check in super().checks(settings))
+        return [_Observed(**vars(check), first=self._commands) for check in checks]
 
     def courier(self, settings: Settings, cloud: Cloud) -> Courier:
         return _Accepting(settings, cloud)
@@ -83,11 +90,17 @@ class _Observed(Hook):
     seen: HookResult = field(default_factory=HookResult)
     first: Path = Path()  # On its PATH.
 
-    def response(self, step: Step, view: View) -> Literal["run"]:
-        self.seen.due, self.seen.reason = True, step.reason
-        return "run"
+    def assess(self, cursor: Cursor, scene: Scene) -> Task:
+        task = super().assess(cursor, scene)
+        if task.reason and not self.seen.ran:
+            self.seen.due, self.seen.reason = True, task.reason
+        return task
 
-    def prepare(self, command: Command, step: Step, view: View, space: Workspace) -> Command:
-        changes = json.loads(Path(command.env["COLLECTAGENT_CHANGES"]).read_bytes())
-        self.seen.ran, self.seen.changes = True, [Change(**change) for change in changes]
+    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
+        command = super().command(task, scene, launcher, space)
+        listed = json.loads(Path(command.env["COLLECTAGENT_CHANGES"]).read_bytes())
+        changes = [Change(**change) for change in listed]
+        self.seen.runs.append(HookRun(task.reason, changes))
+        if not self.seen.ran:
+            self.seen.ran, self.seen.changes = True, changes
         return command._replace(env={**command.env, "PATH": f"{self.first}:{command.env['PATH']}"})

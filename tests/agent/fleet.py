@@ -5,8 +5,7 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-from collectagent.agent.outcome import Outcome
-from collectagent.agent.schedule import Schedule
+from collectagent.agent.schedule import Outcome, Schedule
 from collectagent.config.settings import Settings, defaults
 
 SERVERS = 10_000

@@ -84,13 +84,15 @@ def test_the_service_answers_a_handle_that_once_had_to_give_up_on(server, sandbo
     assert len(sandbox.signals) == 1
 
 
-def test_a_refused_handle_is_reported_once_unless_it_is_named_again(server, sandbox):
+def test_a_refused_handle_is_tried_once_unless_it_is_named_again(server, sandbox):
     sandbox.metadata = {"completion-handle": sandbox.new_handle(age=3600)}
     server.hook("10-app")
     assert "most likely expired" in server.once(expect=4).stderr
-    assert server.once().stderr == ""
-    assert server.ran == ["10-app"]
+    sandbox.requests.clear()
+    assert "most likely expired" in server.once(expect=4).stderr
+    assert ([request.method for request in sandbox.requests], server.ran) == (["GET"], ["10-app"])
     server.once("--handle", sandbox.metadata["completion-handle"], expect=4)
+    assert sandbox.requests[-1].method == "PUT"
 
 
 def test_a_bad_handle_is_named_and_the_hooks_still_run(server, sandbox):

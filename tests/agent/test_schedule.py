@@ -4,8 +4,7 @@ from collections import Counter
 
 import pytest
 
-from collectagent.agent.outcome import Outcome
-from collectagent.agent.schedule import Schedule
+from collectagent.agent.schedule import Outcome, Schedule
 from collectagent.config.settings import defaults
 from tests.agent.fleet import FIRST_POLLS, SERVERS, Story, simulate
 

@@ -18,7 +18,7 @@ from tests.harness import COMMAND, PATIENCE, Server
 from tests.promises import faults
 
 _PRELOADED = (
-    *("agent.once", "agent.service", "cli.main", "cli.run", "cli.status", "config.yaml_file"),
+    *("cli.main", "cli.run", "cli.status", "config.yaml_file"),
     *("templates.mustache", "sources.cfn", "sources.request"),
 )
 

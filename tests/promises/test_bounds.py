@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from collectagent.agent import ledger
 from collectagent.agent.cycle import Agent
 from collectagent.agent.setup import Setup
-from collectagent.apply import progress
 from collectagent.config.loader import Loader
 from collectagent.errors import ConfigError
 from collectagent.state import history, store
@@ -20,11 +20,11 @@ def agent(server, monkeypatch):
     """In process, with small bounds, so that a long life takes a few cycles."""
     monkeypatch.setenv("COLLECTAGENT_ROOT", str(server.root))
     monkeypatch.setattr(history, "MOST_EVENTS", 4)
-    monkeypatch.setattr(progress, "MOST_ATTEMPTED", 3)
+    monkeypatch.setattr(ledger, "MOST_ATTEMPTED", 3)
     monkeypatch.setattr(store, "_MOST_UNLISTED_MARKERS", 3)
     agent = Agent(Setup(Loader()), Control())
     yield agent
-    agent.cloud.http.close()
+    agent.close()
 
 
 def growth(server, step):

@@ -28,6 +28,7 @@ def test_a_server_booted_from_a_snapshot_starts_afresh_and_sends_none_of_the_oth
 
     server.write(INSTANCE_ID, "server-2")
     server.reboot()
+    server.boot(sandbox.block())
     out_of_order(sandbox, polls=True)
     assert "starting afresh" in server.once(timeout=0, expect=3).stderr
     assert (sandbox.signals, server.ran) == ([], ["10-app"])
@@ -52,11 +53,12 @@ def test_before_its_first_poll_a_snapshot_shows_none_of_the_others_data(
 
 
 def test_a_snapshot_with_damaged_state_does_not_poll_with_the_others_key(server, sandbox):
-    boot_key = next(iter(sandbox.keys))
+    boot_key, boot_block = next(iter(sandbox.keys)), sandbox.block()
     sandbox.keys = {**sandbox.keys, "the-originals": "secret"}
     sandbox.metadata = {"os-collect-config": sandbox.block()}
     server.once()
     server.write(INSTANCE_ID, "server-2")
+    server.boot(boot_block)
     (server.state / "state.json").unlink()
     sandbox.metadata = {}
     sandbox.requests.clear()

@@ -83,7 +83,7 @@ class Machine(RuleBasedStateMachine):
 
     def new_agent(self):
         agent = Agent(Setup(Loader()), Control())
-        self.cleanup.callback(agent.cloud.http.close)
+        self.cleanup.callback(agent.close)
         return agent
 
     @rule(key=st.sampled_from([*HOOKS, "unwatched"]), value=VALUES, missed=st.booleans())

@@ -38,7 +38,7 @@ def test_an_edit_in_place_is_saved(store, edit):
 
 def test_an_unchanged_state_equals_its_file_so_that_saving_it_needs_no_seal(store):
     state = store.load()
-    state.deployments, state.templates = {"an-id": "setup"}, Cursor()
+    state.deployments, state.cursors["templates"] = {"an-id": "setup"}, Cursor()
     store.save(state)
     assert store.load().to_json() == content_of((store.directory / "state.json").read_bytes())
 

@@ -93,7 +93,7 @@ def test_expired_handle_is_refused_for_good_with_the_likely_cause(server, kind, 
     ("reply", "status", "cause"),
     [
         (Reply(404), "refused", "deleted"),
-        (Reply(403), "refused", "expired or been replaced"),
+        (Reply(403), "pending", "expired or been replaced"),
         (Reply(403, b"<html>Blocked</html>"), "pending", "a proxy"),
         (Reply(200, b"<html>Log in</html>"), "pending", "web page"),
         (Reply(400, b"<Error><Code>RequestTimeout</Code></Error>"), "pending", "RequestTimeout"),

@@ -11,9 +11,8 @@ from pathlib import Path
 
 from collectagent.agent.cycle import Agent, Mode
 from collectagent.agent.detach import PrivateLog, detach, lock_pidfile, recording_pid
-from collectagent.agent.once import converge
-from collectagent.agent.outcome import Outcome
-from collectagent.agent.service import serve
+from collectagent.agent.run import converge, serve
+from collectagent.agent.schedule import Outcome
 from collectagent.compat.cfn import options
 from collectagent.compat.cfn.connection import Connection
 from collectagent.compat.cfn.hup_setup import HupSetup
@@ -34,9 +33,9 @@ class _LogFile(PrivateLog):
 
 
 class _OnePass(Agent):
-    def cycle(self) -> Outcome:
+    def cycle(self, *, poll: bool = True) -> Outcome:
         """A resource that is being changed is left to the next pass."""
-        outcome = super().cycle()
+        outcome = super().cycle(poll=poll)
         held = outcome.exit == Exit.NOT_READY and not outcome.locked
         return outcome._replace(waiting_for="") if held else outcome
 

@@ -6,20 +6,23 @@ import json
 import os
 import pwd
 import shlex
-from typing import Any, Literal
+from typing import Any
 
-from collectagent.apply.hooks import Hook, Step
-from collectagent.apply.view import View
 from collectagent.compat.cfn import heat_cache, hup_services
 from collectagent.compat.cfn.hup_files import Action
 from collectagent.compat.cfn.hup_paths import plain_time
+from collectagent.compat.setup import without_not_ready
 from collectagent.config.settings import Settings
 from collectagent.metadata.document import Document, as_text, canonical
+from collectagent.state.records import Cursor
 from collectagent.state.workspace import Workspace
+from collectagent.steps.hooks import Hook
+from collectagent.steps.launcher import Launcher
+from collectagent.steps.step import Ending, Scene, Task, View
 from collectagent.system.control import SYSTEMD_VARIABLES
 from collectagent.system.host import system_path
 from collectagent.system.log import log
-from collectagent.system.process import Command
+from collectagent.system.process import Command, Result
 
 _DATABASE = "/var/lib/cfn-hup/data/metadata_db.json"
 _TIME_MARK = "_datetime: special_serialization: not_regular_json_"
@@ -27,16 +30,15 @@ _LONGEST_VARIABLE = 128 * 1024  # The kernel's limit, with the name, the `=` and
 
 
 class HupHook(Hook):
+    in_line = False
+
     def __init__(self, action: Action, settings: Settings) -> None:
         super().__init__(
             action.name,
-            ("/bin/sh", "-c", os.fsdecode(action.command.encode())),  # Whatever the locale.
+            argv=("/bin/sh", "-c", action.command),
             watch=((action.key,),),
             timeout=action.timeout or settings.hook_timeout,
             user=action.user,
-            blocks_later=False,
-            not_ready_status=None,
-            longest_pause=1,
         )
         self._action = action
         self._heat = settings.cfn.dialect == "heat"
@@ -48,10 +50,23 @@ class HupHook(Hook):
             stored = {}  # The real tool stores null for metadata that is empty.
         return None if stored is None else {key: stored}
 
-    def response(self, step: Step, view: View) -> Literal["run", "note", "skip"]:
-        if self._action.key not in view.document:
-            return "skip"
-        old, new = self._values(step, view)
+    def assess(self, cursor: Cursor, scene: Scene) -> Task:
+        task = super().assess(cursor, scene)
+        if not task.reason:
+            return task
+        if self._action.key not in scene.view.document:  # Its resource is being changed.
+            is_unfinished = cursor.attempted or not cursor.applied
+            return task._replace(held="its resource") if is_unfinished else Task(self, cursor)
+        return task if self._fires(task, scene) else task._replace(idle=True, wait=0)
+
+    def pause(self, cursor: Cursor, settings: Settings) -> float:
+        return min(super().pause(cursor, settings), settings.polling_interval)
+
+    def ending(self, result: Result, last_words: str, space: Workspace) -> Ending:
+        return without_not_ready(super().ending(result, last_words, space), result, last_words)
+
+    def _fires(self, task: Task, scene: Scene) -> bool:
+        old, new = self._values(task, scene)
         if old is None:
             events = {"post.add", "post.update"} if self._heat else {"post.add"}
             events = set() if new is None else events
@@ -59,26 +74,28 @@ class HupHook(Hook):
             events = {"post.remove"}
         else:
             # A failed run may have applied part of a value that has since been rolled back.
-            changed = canonical(old) != canonical(new) or step.reason == "retry"
+            changed = canonical(old) != canonical(new) or task.reason == "retry"
             events = {"post.update"} if changed else set()
-        return "run" if events & self._action.triggers else "note"
+        return bool(events & self._action.triggers)
 
-    def prepare(self, command: Command, step: Step, view: View, space: Workspace) -> Command:
+    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
+        command = super().command(task, scene, launcher, space)
         names = [f"CFN_{age}_{self._action.place.kind}" for age in ("OLD", "NEW")]
         unset = [*names, *(f"{name}_FILE" for name in names), *SYSTEMD_VARIABLES]
         env = {name: value for name, value in os.environ.items() if name not in unset}
         env |= command.env
-        for name, value in zip(names, self._values(step, view)):
+        for name, value in zip(names, self._values(task, scene)):
             if value is not None:
                 env |= self._variables(name, value, space)
         argv = command.argv
-        if user := command.user:
+        if user := self.user and pwd.getpwnam(self.user):
             env |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
             argv = argv if self._heat else (_shell_of(user), *argv[1:])
         return command._replace(argv=argv, env=env, unset=unset, cwd=None)
 
-    def _values(self, step: Step, view: View) -> tuple[Any, Any]:
-        return (step.previous or {}).get(self._action.key), view.document[self._action.key]
+    def _values(self, task: Task, scene: Scene) -> tuple[Any, Any]:
+        previous = task.cursor.applied and scene.recall(task.cursor.applied)
+        return (previous or {}).get(self._action.key), scene.view.document[self._action.key]
 
     def _variables(self, name: str, value: Any, space: Workspace) -> dict[str, str]:
         data = as_text(value).encode(errors="backslashreplace")
@@ -95,13 +112,16 @@ class RestartHook(HupHook):
     def inherited(self, view: View) -> None:
         return None
 
-    def response(self, step: Step, view: View) -> Literal["run", "note", "skip"]:
-        return "run" if view.document.get(self._action.key) else "note"
+    def assess(self, cursor: Cursor, scene: Scene) -> Task:
+        task = Hook.assess(self, cursor, scene)
+        is_stopped = scene.view.document.get(self._action.key)
+        return task if is_stopped else task._replace(idle=True, wait=0)
 
-    def prepare(self, command: Command, step: Step, view: View, space: Workspace) -> Command:
+    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
         if self._action.command:
-            return super().prepare(command, step, view, space)
-        names = view.document[self._action.key]["stopped"]
+            return super().command(task, scene, launcher, space)
+        command = Hook.command(self, task, scene, launcher, space)
+        names = scene.view.document[self._action.key]["stopped"]
         starts = (f"{shlex.join(hup_services.command('start', n))} || status=$?" for n in names)
         return command._replace(
             argv=("/bin/sh", "-c", "; ".join(["status=0", *starts, "exit $status"]))

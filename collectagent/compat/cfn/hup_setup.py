@@ -6,24 +6,23 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from collectagent.agent.setup import Setup
-from collectagent.apply.hooks import Hook
 from collectagent.cloud import aws_credential_file
 from collectagent.cloud.client import Cloud
 from collectagent.compat.cfn import hup_files
 from collectagent.compat.cfn.connection import Connection
 from collectagent.compat.cfn.hup_hook import hook_for
 from collectagent.compat.cfn.hup_source import HANDLE, HupSource
+from collectagent.compat.setup import DropInSetup
 from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError
-from collectagent.metadata.document import Document, digest
+from collectagent.metadata.document import digest
 from collectagent.sources.source import Source
+from collectagent.state.records import State
+from collectagent.steps.hooks import Hook
 from collectagent.system.host import system_path
 
 
-class HupSetup(Setup):
-    hooks_are_files = False
-
+class HupSetup(DropInSetup):
     def __init__(self, directory: str | None, state_dir: str | None, *, one_pass: bool) -> None:
         self._usual = system_path("/etc/cfn")
         self._directory = Path(os.path.abspath(directory)) if directory else None
@@ -52,7 +51,7 @@ class HupSetup(Setup):
         self.config, self._settings = config, settings
         self._source: Source | None = None
 
-    def settings(self, polled: Document) -> Settings:
+    def settings(self, state: State) -> Settings:
         return self._settings
 
     def sources(self, settings: Settings, cloud: Cloud) -> list[Source]:

@@ -8,8 +8,7 @@ import time
 from optparse import OptionParser, Values
 from typing import Any
 
-from collectagent.agent import direct, inside
-from collectagent.agent.completion import BY_HAND, address
+from collectagent.agent import identity, inside
 from collectagent.cloud.aws_instance import Instance
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.route import Route
@@ -17,9 +16,10 @@ from collectagent.compat.cfn import options
 from collectagent.compat.cfn.connection import Connection
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError, ConfigError, Unavailable
-from collectagent.signals import handles
+from collectagent.signals import direct, handles
 from collectagent.signals.courier import Courier
 from collectagent.signals.handles import Handle
+from collectagent.signals.outbox import BY_HAND, address
 from collectagent.state.records import Delivery, Signal
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
@@ -65,17 +65,22 @@ def _signal(parser: OptionParser, given: Values, url: str) -> int:
     flags = options.proxies(given) if url else options.as_settings(given)
     settings = connection.settings("the command line", flags)
     cloud = Cloud(Route.of(settings))
-    identity = given.id or settings.instance_id
-    if not identity:
-        identity = host.instance_id() if connection.on_heat else Instance(settings, cloud.http).id()
+    own_id = given.id or settings.instance_id
+    if not own_id:
+        own_id = host.instance_id() if connection.on_heat else Instance(settings, cloud.http).id()
     reason, data = _words_for_heat(given) if heat else _words_for_aws(given, success)
     instance, keep = _keeper(settings)
     signal = address(written, handle, instance)._replace(
-        id=identity, success=success, reason=mask(reason), data=data, author=BY_HAND, at=time.time()
+        id=own_id, success=success, reason=mask(reason), data=data, author=BY_HAND, at=time.time()
     )
-    courier = _Courier(settings._replace(instance_id=identity), cloud)
+    if inside.hides_failure(signal):
+        options.complain(inside.NOT_SENT)
+        return 0
+    courier = _Courier(settings._replace(instance_id=own_id), cloud)
     # A resource signal is not kept, because the agent lacks this command's credentials.
-    signal = direct.send_now(signal, courier, patience, keep if url else None)
+    keep = keep if url else None
+    direct.make_ready([signal], keep)
+    signal = direct.send_now(signal, courier, patience, keep)
     if signal.status == "not awaited":
         options.complain(f"Stack {given.stack} is no longer waiting and cannot be signaled")
         return 1 if given.must_be_awaited else 0
@@ -91,10 +96,9 @@ def _keeper(settings: Settings) -> tuple[str, direct.Keeper | None]:
     if space := Workspace.enclosing():
         agents_settings, instance, _ = inside.read(space)
         return instance, direct.in_run(space, agents_settings)
-    keep = (
-        direct.in_outbox(Store(settings.state_dir)) if os.path.isdir(settings.state_dir) else None
-    )
-    return settings.instance, keep
+    if not os.path.isdir(settings.state_dir):
+        return settings.instance, None
+    return identity.stored_instance(settings), direct.in_outbox(Store(settings.state_dir))
 
 
 def _handle(given: Values, url: str) -> Any:

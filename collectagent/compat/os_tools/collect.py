@@ -8,10 +8,8 @@ from pathlib import Path
 
 from collectagent.agent.collect import Collector, NoSource, explain
 from collectagent.agent.cycle import Agent, Mode
-from collectagent.agent.once import converge
-from collectagent.agent.outcome import Outcome
-from collectagent.agent.service import serve
-from collectagent.agent.setup import Setup
+from collectagent.agent.run import converge, serve
+from collectagent.agent.schedule import Outcome
 from collectagent.cloud.client import Cloud
 from collectagent.compat.os_tools import collectors, entries, logs
 from collectagent.compat.os_tools.cache import Cache
@@ -19,6 +17,7 @@ from collectagent.compat.os_tools.command import ChangeCommand
 from collectagent.compat.os_tools.configuration import Configuration
 from collectagent.compat.os_tools.options import parse_arguments
 from collectagent.compat.os_tools.translation import IniLoader
+from collectagent.compat.setup import DropInSetup
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError, ConfigError, Exit, Unavailable
 from collectagent.metadata.document import Document
@@ -33,16 +32,23 @@ from collectagent.system.log import log, set_up
 _LONGEST_WAIT_FOR_LOCK = 600
 
 
-class OsSetup(Setup):
-    hooks_are_files = False
+class OsSetup(DropInSetup):
     loader: IniLoader
 
     def __init__(self, loader: IniLoader, control: Control) -> None:
         super().__init__(loader)
         self.command: ChangeCommand | None = None  # Made once there is data for it.
         self._control = control
+        self._settings = loader.local
         self._made: tuple[Settings, list[Source]] | None = None
         self._command_is_for: Settings | None = None
+
+    def before_poll(self) -> None:
+        self._settings = self.loader.load({})
+
+    def settings(self, state: State) -> Settings:
+        """The command may rewrite the files, and must not meet them with the old data."""
+        return self._settings
 
     def sources(self, settings: Settings, cloud: Cloud) -> list[Source]:
         if not settings.collectors:
@@ -87,9 +93,9 @@ class OsSetup(Setup):
 
 
 class _OnePass(Agent):
-    def cycle(self) -> Outcome:
+    def cycle(self, *, poll: bool = True) -> Outcome:
         """It waits for nothing but a service that is in the middle of its own cycle."""
-        self.last = super().cycle()
+        self.last = super().cycle(poll=poll)
         return self.last if self.last.locked else self.last._replace(waiting_for="")
 
 

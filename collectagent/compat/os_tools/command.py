@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Literal
 
-from collectagent.apply.hooks import Hook, Step
-from collectagent.apply.view import View
 from collectagent.compat.os_tools import entries
 from collectagent.compat.os_tools.cache import APPLIED, Cache
+from collectagent.compat.setup import without_not_ready
 from collectagent.config.settings import REMOTE_SOURCES, Settings
 from collectagent.errors import AgentError, StateError
 from collectagent.metadata.document import Document, digest
+from collectagent.state.records import Cursor
 from collectagent.state.workspace import Workspace
+from collectagent.steps.hooks import Hook
+from collectagent.steps.launcher import Launcher
+from collectagent.steps.step import Ending, Scene, Task, View
 from collectagent.system.files import explain
 from collectagent.system.log import log
 from collectagent.system.process import Command, Result
@@ -34,7 +36,7 @@ class ChangeCommand(Hook):
         collectors_now: Callable[[], Sequence[str]],
     ) -> None:
         argv = ["/bin/sh", "-c", text]
-        super().__init__("command", argv, timeout=settings.hook_timeout, not_ready_status=None)
+        super().__init__("command", argv=argv, timeout=settings.hook_timeout)
         self.result: Result | None = None  # Of its last run.
         self._cache = cache
         self._backup = backup
@@ -48,15 +50,30 @@ class ChangeCommand(Hook):
         applied = self._cache.entries(keys, APPLIED)
         return entries.compose(applied) if applied and not lost else None
 
-    def response(self, step: Step, view: View) -> Literal["run", "note", "skip"]:
+    def assess(self, cursor: Cursor, scene: Scene) -> Task:
+        task, view = super().assess(cursor, scene), scene.view
+        if not task.reason:
+            return task
         keys = [entry.key for entry in entries.listed(view.documents)]
-        if step.reason == "first" and not keys:
-            return "skip"
-        maybe_done = step.reason in ("change", "edited") and keys == self._cache.keys()
-        return "note" if maybe_done and digest(self.inherited(view)) == view.snapshot else "run"
+        if task.reason == "first" and not keys:
+            return task._replace(held="any metadata")
+        maybe_done = task.reason in ("change", "edited") and keys == self._cache.keys()
+        return task._replace(idle=maybe_done and digest(self.inherited(view)) == view.snapshot)
 
-    def prepare(self, command: Command, step: Step, view: View, space: Workspace) -> Command:
-        listed = entries.listed(view.documents)
+    def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
+        self.result = None
+        ending = super().run(task, scene, launcher)
+        if self.result:
+            self._update_cache(self.result, scene.view)
+        return ending
+
+    def ending(self, result: Result, last_words: str, space: Workspace) -> Ending:
+        self.result = result
+        return without_not_ready(super().ending(result, last_words, space), result, last_words)
+
+    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
+        command = super().command(task, scene, launcher, space)
+        listed = entries.listed(scene.view.documents)
         try:
             self._cache.store(listed)
         except OSError as error:
@@ -70,8 +87,7 @@ class ChangeCommand(Hook):
         env["OS_CONFIG_FILES"] = ":".join(str(self._cache.path(entry.key)) for entry in listed)
         return command._replace(env=env, cwd=None, stdin=None)
 
-    def finished(self, result: Result, step: Step, view: View) -> None:
-        self.result = result
+    def _update_cache(self, result: Result, view: View) -> None:
         listed = entries.listed(view.documents)
         moved_on = tuple(self._collectors_now()) != view.settings.collectors
         try:

@@ -1,0 +1,68 @@
+"""Whose state this is. The cycle and every command that reads the state ask here."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from collectagent.config.settings import Settings
+from collectagent.errors import AgentError
+from collectagent.metadata.document import Document
+from collectagent.state.records import State
+from collectagent.state.store import Store
+from collectagent.system import host
+from collectagent.system.host import CLOUD_ID, FIRMWARE_ID, FIRST_RUN, MACHINE_ID
+
+Owner = Literal["this server", "its earlier disk", "another server"]
+
+
+def owner(state: State, settings: Settings) -> Owner:
+    """A mark that only the state has, or only the server, says nothing."""
+    marks = host.marks()
+    same = {name: state.disk[name] == mark for name, mark in marks.items() if name in state.disk}
+    has_other_id = state.instance not in ("", settings.instance)
+    if has_other_id and (settings.instance_id or not _has_only_its_id_changed(state, same)):
+        return "another server"
+    # Images are built with a machine id in them, and not every server has cloud-init.
+    is_same_disk = all(same.get(name, True) for name in (CLOUD_ID, MACHINE_ID, FIRST_RUN))
+    return "this server" if is_same_disk else "its earlier disk"
+
+
+def instance(state: State, settings: Settings) -> str:
+    """The id that this server goes by, in its signals and in a rollout."""
+    is_known = state.instance and owner(state, settings) != "another server"
+    return state.instance if is_known else settings.instance
+
+
+def stored_instance(settings: Settings) -> str:
+    """The same, for a command that has to work even where the state cannot be read."""
+    try:
+        return instance(Store(settings.state_dir, writable=False).load(), settings)
+    except AgentError:
+        return settings.instance
+
+
+def metadata(store: Store, settings: Settings, *, newest: bool = False) -> Document | None:
+    """That in force. An agent may replace it between the two reads, which are then made again."""
+    tried = ""
+    while owner(state := store.load(), settings) == "this server":
+        snapshot = state.snapshot if newest else state.in_force
+        if snapshot in ("", tried):
+            break
+        if (document := store.snapshots.get(tried := snapshot)) is not None:
+            return document
+    return None
+
+
+def has_foreign_boot_data(state: State) -> bool:
+    """It came with the disk of another server, and nothing has written it since."""
+    return bool(state.boot_data.get("instance", state.instance) != state.instance)
+
+
+def _has_only_its_id_changed(state: State, same: dict[str, bool]) -> bool:
+    """As when cloud-init finds no datasource for one boot, or finds one at last."""
+    if state.instance not in state.disk.values():
+        return False
+    for mark in (CLOUD_ID, FIRMWARE_ID):
+        if mark in same:
+            return same[mark]
+    return state.instance == state.disk.get(CLOUD_ID) and same.get(MACHINE_ID, False)

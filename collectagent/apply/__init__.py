@@ -1,1 +1,0 @@
-"""The plan and its steps: templates, hooks and software deployments."""

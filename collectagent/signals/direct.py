@@ -1,0 +1,81 @@
+"""A signal that a command sends by itself, and not through a cycle."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+
+import tenacity
+
+from collectagent.config.settings import Settings
+from collectagent.errors import AgentError
+from collectagent.signals.courier import Courier
+from collectagent.signals.postman import record
+from collectagent.state.records import Signal
+from collectagent.state.store import Store, signal_key
+from collectagent.state.workspace import Workspace
+from collectagent.system.control import Control
+from collectagent.system.log import Complaints
+from collectagent.system.sync import sync_disks
+
+Keeper = Callable[[Signal], None]
+
+
+def make_ready(signals: Sequence[Signal], keep: Keeper | None) -> None:
+    """Before they are sent. A SUCCESS vouches for what its caller has written."""
+    if any(signal.success for signal in signals):
+        sync_disks(Control())
+    if keep:
+        for signal in signals:
+            keep(signal)
+
+
+def send_now(
+    signal: Signal, courier: Courier, timeout: float, keep: Keeper | None = None
+) -> Signal:
+    """Retries until it is accepted or refused, or the time is up. `keep` puts it on disk."""
+    complaints = Complaints()
+
+    def attempt() -> Signal:
+        nonlocal signal
+        signal = courier.attempt(signal)
+        return signal
+
+    def complain(_: tenacity.RetryCallState) -> None:
+        complaints.say("signal", f"{signal.outcome} is not delivered yet: {signal.error}")
+
+    tenacity.Retrying(
+        retry=tenacity.retry_if_result(lambda tried: tried.status == "pending"),
+        wait=tenacity.wait_random_exponential(0.25, max=min(timeout / 4, 15)),
+        stop=tenacity.stop_after_delay(timeout),
+        before_sleep=complain,
+        retry_error_callback=lambda _: None,
+    )(attempt)
+    if keep:
+        keep(signal)
+    return signal
+
+
+def in_outbox(store: Store) -> Keeper:
+    """The service goes on where the command stops. With no writable state, it is still sent."""
+
+    def keep(signal: Signal) -> None:
+        with contextlib.suppress(AgentError):
+            store.prepare()
+            store.load()  # Refuses a newer format.
+            record(store, signal_key(signal), signal)
+
+    return keep
+
+
+def in_run(space: Workspace, settings: Settings) -> Keeper:
+    """A hook may be another user's, so the agent moves its signal to the outbox when it ends."""
+    if "COLLECTAGENT_DEPLOYMENT" in os.environ:  # Runs as the agent, and may reboot the server.
+        return in_outbox(Store(settings.state_dir))
+
+    def keep(signal: Signal) -> None:
+        with contextlib.suppress(OSError):
+            space.leave_signal(signal_key(signal), signal._asdict())
+
+    return keep

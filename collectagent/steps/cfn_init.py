@@ -1,0 +1,83 @@
+"""cfn-init's engine as a step, and for the deployment group of that name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from collectagent import cfn_init
+from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY, InitError
+from collectagent.config.settings import Settings
+from collectagent.errors import AgentError
+from collectagent.metadata.document import digest
+from collectagent.state.logs import MOST_BYTES
+from collectagent.state.workspace import workspace
+from collectagent.steps.launcher import Launcher
+from collectagent.steps.step import Ending, Scene, Step, Task
+from collectagent.system.control import Control
+from collectagent.system.log import log, mask
+from collectagent.system.output import Output
+from collectagent.system.process import Command, Result
+
+
+@dataclass
+class CfnInit(Step):
+    kind = "cfn-init"
+
+    @classmethod
+    def of(cls, settings: Settings) -> CfnInit | None:
+        if not settings.cfn_init.enabled:
+            return None
+        watch = ((INIT_KEY,), (AUTHENTICATION_KEY,))
+        return cls(fingerprint=digest(settings.cfn_init.config_sets), watch=watch)
+
+    def rehearse(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
+        ending, (settings, _, document, *_) = super().rehearse(task, scene, launcher), scene.view
+        sets, control = settings.cfn_init.config_sets, launcher.control
+        try:
+            actions = cfn_init.apply(document, sets, settings, control=control, dry=True)
+        except InitError as error:
+            return Ending("failed", f"failed: {error}", notes=[f"cfn-init would fail: {error}"])
+        return ending._replace(notes=[*ending.notes, *(f"    {action}" for action in actions)])
+
+    def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
+        view, sets = scene.view, scene.view.settings.cfn_init.config_sets
+        try:
+            with workspace(launcher.store) as space:
+                with launcher.store.disk.reporting("write"):
+                    env = launcher.environment(space, view) | {"COLLECTAGENT_REASON": task.reason}
+                ending = apply(view.document, sets, view.settings, launcher, "hook", env)
+                if ending.status == "applied" and space.wants_reboot():
+                    ending = ending._replace(status="rebooting")
+                return ending._replace(signals=list(space.signals_left()))
+        except AgentError as error:
+            return Ending("failed", mask(f"could not be started: {error}"))
+
+
+def apply(
+    metadata: Mapping[str, Any],
+    config_sets: Sequence[str],
+    settings: Settings,
+    launcher: Launcher,
+    kind: str,
+    env: Mapping[str, str],
+) -> Ending:
+    """What it printed is a line for each change, and then its error."""
+
+    def run(command: Command, stdout: Output, stderr: Output, _control: Control) -> Result:
+        return launcher.run(kind, command, stdout, stderr)
+
+    for warning in cfn_init.warnings_for(metadata):
+        log.warning("cfn-init: %s", warning)
+    try:
+        control = launcher.control
+        actions = cfn_init.apply(metadata, config_sets, settings, control=control, run=run, env=env)
+        ending = Ending("applied")
+    except InitError as error:
+        actions = error.actions
+        ending = Ending("failed", f"failed: {error}", hopeless=error.timed_out)
+        if error.interrupted:
+            ending = Ending("interrupted", "was cut short with the agent")
+    lines = filter(None, [*map(str, actions), ending.error])
+    return ending._replace(printed={CfnInit.kind: "".join(f"{x}\n" for x in lines)[-MOST_BYTES:]})

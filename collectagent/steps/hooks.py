@@ -1,0 +1,94 @@
+"""A hook: a program that is run with the data, and with what has changed in it."""
+
+from __future__ import annotations
+
+import pwd
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from collectagent.errors import StateError
+from collectagent.state.logs import MOST_BYTES
+from collectagent.state.workspace import Workspace, workspace
+from collectagent.steps.launcher import Launcher
+from collectagent.steps.step import Ending, Scene, Step, Task, digest_in
+from collectagent.system.log import log
+from collectagent.system.output import Output
+from collectagent.system.process import Command, Result
+
+NOT_READY = 75  # EX_TEMPFAIL
+MOST_OUTPUT = 128 * 1024
+_LAST_WORDS = 2000
+
+
+@dataclass
+class Hook(Step):
+    kind = "hook"
+
+    argv: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    timeout: float = 1800
+    user: str = ""
+    stage: str = ""  # "prepare" puts it before the templates.
+    reads: tuple[str, ...] = ()  # Files of its own, an edit of which is an edit of the hook.
+    check: tuple[str, ...] = ()  # The arguments with which `collectagent check` runs it.
+
+    def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
+        try:
+            user = pwd.getpwnam(self.user) if self.user else None  # A hook may have made it.
+        except KeyError:
+            return Ending("failed", f"could not be started: there is no user {self.user}")
+        try:
+            with workspace(launcher.store, user) as space:
+                with launcher.store.disk.reporting("write"):
+                    command = self.command(task, scene, launcher, space)._replace(user=user)
+                    space.hand_over()
+                printed = Output(self.name, keep=MOST_BYTES)
+                result = launcher.run("hook", command, printed, printed)
+                text = printed.masked
+                last_words = text.strip()[-_LAST_WORDS:]
+                return self.ending(result, last_words, space)._replace(
+                    last_words=last_words,
+                    output=self._output(space),
+                    printed={self.label: text},
+                    signals=list(space.signals_left()),
+                )
+        except StateError as error:
+            return Ending("failed", f"could not be started: {error}")
+
+    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
+        files = {
+            "COLLECTAGENT_PREVIOUS": space.write("previous.json", launcher.previous(task, scene)),
+            "COLLECTAGENT_CHANGES": space.write_json("changes.json", self._listed(task, scene)),
+            "COLLECTAGENT_OUTPUT": space.write("output", b""),
+        }
+        env = launcher.environment(space, scene.view) | {k: str(v) for k, v in files.items()}
+        env |= {"COLLECTAGENT_REASON": task.reason, **self.env}
+        grace = scene.view.settings.stop_grace
+        return Command(self.argv, env, cwd=Path("/"), timeout=self.timeout, grace=grace)
+
+    def ending(self, result: Result, last_words: str, space: Workspace) -> Ending:
+        said = last_words and f": {last_words}"
+        if not result.problem:
+            return Ending("rebooting" if space.wants_reboot() else "applied")
+        if result.interrupted:
+            return Ending("interrupted", result.problem + said)
+        if result.status == NOT_READY and not result.timed_out:
+            return Ending("not ready", f"is not ready{said}")
+        return Ending("failed", result.problem + said, hopeless=result.timed_out)
+
+    def _listed(self, task: Task, scene: Scene) -> list[dict[str, Any]]:
+        """A rendered file is listed under its own path, with digests for values."""
+        listed = [change.as_json() for change in self.changes(task.cursor, scene)]
+        for name in task.changed_files:
+            old, new = digest_in(task.cursor.files.get(name)), digest_in(task.files.get(name))
+            kind = "removed" if new is None else "added" if old is None else "changed"
+            listed.append({"path": name, "kind": kind, "old": old, "new": new})
+        return listed
+
+    def _output(self, space: Workspace) -> str:
+        written = space.read("output", MOST_OUTPUT) or b""
+        if len(written) > MOST_OUTPUT:
+            log.warning("%s: only the first 128 KiB of its output are sent", self.label)
+        return written[:MOST_OUTPUT].decode(errors="replace")

@@ -1,0 +1,132 @@
+"""What every running step is given, and seeing that no two of them overlap."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import Protocol
+
+from collectagent.config.settings import Settings
+from collectagent.metadata.document import Document, canonical
+from collectagent.metadata.redaction import secrets_in
+from collectagent.state import workspace
+from collectagent.state.store import Store
+from collectagent.state.workspace import Workspace
+from collectagent.steps.step import Scene, Task, View
+from collectagent.system import groups, installation, process
+from collectagent.system.control import Control
+from collectagent.system.log import Complaints, log, secrets
+from collectagent.system.output import Output
+from collectagent.system.process import Command, Result
+
+
+class Supervisor(Protocol):
+    """What a running step may ask of the agent."""
+
+    def context(self) -> Document:
+        """For commands that are called from inside the run."""
+
+    def may_change(self, task: Task) -> bool:
+        """False while the server has to wait for its turn in a rollout."""
+
+    def about_to_change(self, undo: Document | None = None) -> None:
+        """Before the first effect. `undo` is what a rollback would need."""
+
+    def is_withdrawn(self, deployment: str) -> bool:
+        """Polls, when it is time to. Whether that deployment is to be ended."""
+
+
+class Launcher:
+    def __init__(self, store: Store, control: Control, agent: Supervisor) -> None:
+        self.store = store
+        self.control = control
+        self.agent = agent
+        self.complaints = Complaints()
+        self._texts: dict[int, tuple[Document, bytes]] = {}  # Many steps get the same documents.
+        self._previous: tuple[str, Document] = "", {}
+        self._secrets: dict[str, list[str]] = {}  # Of attempted snapshots, which are not held.
+
+    def rest(self) -> None:
+        self._texts, self._previous = {}, ("", {})
+
+    def previous(self, task: Task, scene: Scene) -> bytes:
+        """What it last applied. It may print that, or what it has attempted since."""
+        cursor, listed = task.cursor, scene.view.settings.secrets
+        if self._previous[0] != cursor.applied:
+            self._texts.pop(id(self._previous[1]), None)
+            self._previous = cursor.applied, (cursor.applied and scene.recall(cursor.applied)) or {}
+        self._secrets = {
+            name: self._secrets.get(name) or list(secrets_in(scene.recall(name), listed))
+            for name in cursor.attempted
+            if name != scene.view.snapshot
+        }
+        secrets.learn("previous", [self._previous[1], {"secret": list(self._secrets.values())}])
+        return self._text(self._previous[1])
+
+    def environment(self, space: Workspace, view: View) -> dict[str, str]:
+        space.write_json(workspace.CONTEXT, self.agent.context())
+        metadata = space.write("metadata.json", self._text(view.document))
+        sources = [
+            space.write(f"source-{name}.json", self._text(document))
+            for name, document in view.documents.items()
+        ]
+        return {
+            workspace.VARIABLE: str(space.path),
+            "COLLECTAGENT_METADATA": str(metadata),
+            "OS_CONFIG_FILES": ":".join(map(str, sources)),
+            **search_paths(space),
+        }
+
+    def run(self, kind: str, command: Command, stdout: Output, stderr: Output) -> Result:
+        pid_file = self.store.pid_file(kind)
+        try:
+            command = command._replace(pid_file=pid_file)
+            return process.run(command, stdout, stderr, self.control)
+        finally:
+            with contextlib.suppress(OSError):
+                pid_file.unlink()
+
+    def end_orphans(self, settings: Settings) -> None:
+        """A killed agent leaves its child running. It may finish, but only within the grace."""
+        if self.store.disk.writable:
+            self._end_orphan("hook", settings.stop_grace)
+            if settings.deployments.interrupted != "wait":
+                self._end_orphan("deployment", settings.stop_grace)
+
+    def _end_orphan(self, kind: str, grace: float) -> None:
+        pid_file = self.store.pid_file(kind)
+        if not os.path.exists(pid_file):
+            return
+        if leader := groups.leader_in(pid_file):
+            log.warning("waiting %g s for a %s that an earlier agent left running", grace, kind)
+            deadline = time.monotonic() + grace
+            while groups.leader_in(pid_file) and time.monotonic() < deadline:
+                if self.control.stopping:
+                    return
+                self._pause()
+            if groups.leader_in(pid_file):
+                groups.end_group(leader, self._pause)
+        with contextlib.suppress(OSError):
+            pid_file.unlink()
+
+    def _text(self, document: Document) -> bytes:
+        if id(document) not in self._texts:
+            self._texts[id(document)] = document, canonical(document)
+        return self._texts[id(document)][1]
+
+    def _pause(self) -> None:
+        self.control.beat()
+        time.sleep(0.05)
+
+
+def search_paths(space: Workspace) -> dict[str, str]:
+    """The agent's own, with its commands and its package added."""
+    programs = installation.programs(for_another_user=space.for_another_user)
+    commands = {str(space.link("bin", name, path)) for name, path in programs.items()}
+    package = space.link("lib", "collectagent", installation.package())
+    inherited = os.environ.get("PYTHONPATH")
+    return {
+        "PATH": ":".join([*commands, os.environ.get("PATH") or os.defpath]),
+        "PYTHONPATH": f"{inherited}:{package}" if inherited else str(package),
+    }

@@ -1,0 +1,180 @@
+"""One run of one software deployment: a script, or heat-agents' hook for its group."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY
+from collectagent.errors import AgentError, ConfigError, DocumentError
+from collectagent.metadata.deployments import Deployment, named
+from collectagent.metadata.document import Document, as_text, parse
+from collectagent.signals.outbox import failure, is_failure
+from collectagent.state.logs import MOST_BYTES
+from collectagent.state.store import marker_key
+from collectagent.state.workspace import workspace
+from collectagent.steps.cfn_init import CfnInit, apply
+from collectagent.steps.launcher import Launcher
+from collectagent.steps.step import Ending, View
+from collectagent.system import files
+from collectagent.system.log import mask, secrets
+from collectagent.system.output import Output
+from collectagent.system.process import Command, Result
+from collectagent.system.trust import require_trusted
+
+_MOST_PRINTED = 2**20  # Heat takes no more.
+_MOST_FROM_HOOK = 16 * 2**20
+# When their program is not installed, these hooks print nothing and exit 0.
+_SILENT_WHEN_UNABLE = ("ansible", "puppet")
+_WITHDRAWN = "was ended, because the stack no longer lists it (deployments.withdrawn is stop)"
+
+
+def run_deployment(launcher: Launcher, deployment: Deployment, view: View, reason: str) -> Ending:
+    settings = view.settings
+    secrets.learn("deployment", deployment.entry)  # It may leave the metadata while it runs.
+    try:
+        with workspace(launcher.store) as space:
+            entry = space.write_json("deployment.json", deployment.entry)
+            env = launcher.environment(space, view)
+            command = Command(
+                (),
+                env | {"COLLECTAGENT_DEPLOYMENT": str(entry), "COLLECTAGENT_REASON": reason},
+                timeout=settings.deployments.timeout,
+                grace=settings.stop_grace,
+                cancelled=lambda: launcher.agent.is_withdrawn(deployment.id),
+            )
+            if deployment.group == "script":
+                result, ended = _run_script(launcher, deployment, command)
+            elif not (hook := find_hook(deployment.group, settings.deployments.hooks_dir)):
+                result, ended = _run_cfn_init(launcher, deployment, view, command)
+            else:
+                result, ended = _run_hook(launcher, deployment, command._replace(argv=[str(hook)]))
+            wants_reboot = space.wants_reboot() and not is_failure(deployment, result)
+    except AgentError as error:
+        return Ending("failed", str(error))
+    except OSError as error:
+        return Ending("failed", f"cannot run the deployment: {files.explain(error)}")
+    ending = Ending(
+        "applied", result=result, printed={f"deployment {deployment.name}": _ends(result)}
+    )
+    if ended.cancelled:
+        return ending._replace(result=failure(_WITHDRAWN))
+    if ended.interrupted and settings.deployments.interrupted != "fail":
+        return ending._replace(status="interrupted", error=ended.problem, result=None)
+    return ending._replace(status="rebooting", result=None) if wants_reboot else ending
+
+
+def _ends(result: Document) -> str:
+    half = MOST_BYTES // 2
+    streams = (as_text(result.get(name) or "") for name in ("deploy_stdout", "deploy_stderr"))
+    ends = (secrets.redactor.mask(s[-half:], cut_before=len(s) > half) for s in streams if s)
+    return "".join(end.removesuffix("\n") + "\n" for end in ends)
+
+
+def find_hook(group: str, directories: tuple[Path, ...]) -> Path | None:
+    """None for cfn-init, which is built in for a server that lacks heat-agents' hook for it."""
+    name = re.sub(r"[^\w-]", "", group, flags=re.ASCII)
+    first = os.environ.get("HEAT_CONFIG_HOOKS")
+    searched = [*([Path(first).absolute()] if first else []), *directories]
+    for directory in searched:
+        if name and os.path.isfile(directory / name):
+            require_trusted(directory / name)
+            return directory / name
+    if group == CfnInit.kind:
+        return None
+    raise ConfigError(
+        f"this server has no hook for the group {group}: install heat-agents' hook for it in "
+        + " or ".join(map(str, searched))
+    )
+
+
+def _run_script(
+    launcher: Launcher, deployment: Deployment, base: Command
+) -> tuple[Document, Result]:
+    directory = launcher.store.scripts
+    script = directory / marker_key(deployment.id)
+    files.make_directory(directory)
+    launcher.store.remove_script(deployment.id)
+    files.write_atomically(script, as_text(deployment.config or "").encode(errors="replace"), 0o700)
+    inputs = {item["name"]: _as_variable(item) for item in named(deployment.entry.get("inputs"))}
+    env = {**base.env, **inputs, "heat_outputs_path": str(script)}
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    command = base._replace(argv=[str(script)], env=env, cwd=directory, shell=shell)
+    stdout, stderr = (Output(deployment.name, keep=_MOST_PRINTED) for _ in range(2))
+    result = launcher.run("deployment", command, stdout, stderr)
+    outputs = {}
+    for name in deployment.outputs:
+        with contextlib.suppress(OSError, ValueError):
+            if "/" not in name and (path := Path(f"{script}.{name}")).is_file():
+                outputs[name] = files.read_bounded(path).decode(errors="replace")
+    return outputs | _streams("the script", result, stdout.text, stderr.text), result
+
+
+def _run_cfn_init(
+    launcher: Launcher, deployment: Deployment, view: View, command: Command
+) -> tuple[Document, Result]:
+    config = deployment.config
+    try:
+        metadata = {INIT_KEY: parse(config) if isinstance(config, str) else config or None}
+    except DocumentError as error:
+        raise ConfigError(f"a config in the group cfn-init {error}: give it as a map") from None
+    metadata[AUTHENTICATION_KEY] = view.document.get(AUTHENTICATION_KEY)
+    settings = view.settings._replace(hook_timeout=command.timeout)
+    ending = apply(metadata, ["default"], settings, launcher, "deployment", command.env)
+    changes = ending.printed[CfnInit.kind].removesuffix(f"{ending.error}\n" * bool(ending.error))
+    status = int(ending.status != "applied")
+    result = {"deploy_stdout": changes, "deploy_stderr": ending.error, "deploy_status_code": status}
+    return result, Result(status, ending.error, interrupted=ending.status == "interrupted")
+
+
+def _run_hook(
+    launcher: Launcher, deployment: Deployment, command: Command
+) -> tuple[Document, Result]:
+    inputs = [
+        {**item, "value": _as_variable(item)} if _is_string(item) else item
+        for item in named(deployment.entry.get("inputs"))
+    ]
+    entry = {**deployment.entry, "group": deployment.group, "config": deployment.config}
+    command = command._replace(
+        stdin=json.dumps({**entry, "inputs": inputs}).encode(), cwd=Path("/")
+    )
+    stdout, stderr = Output(keep=_MOST_FROM_HOOK), Output(deployment.name, keep=_MOST_PRINTED)
+    result = launcher.run("deployment", command, stdout, stderr)
+    who = f"the {deployment.group} hook"
+    try:
+        reply = parse(stdout.tail)
+    except DocumentError:
+        reply = None
+    if reply is not None and (not result.problem or is_failure(deployment, reply)):
+        return reply, result
+    if not result.problem and stdout.cut:
+        return failure(f"{who} printed a result of more than 16 MiB"), result
+    if not result.problem and not stdout.tail and deployment.group in _SILENT_WHEN_UNABLE:
+        return failure(f"{who} did nothing: is {deployment.group} installed?"), result
+    # These hooks log every input, passwords too.
+    streams = _streams(who, result, stdout.masked, stderr.masked)
+    return {**(reply or {}), **streams}, result
+
+
+def _streams(who: str, result: Result, stdout: str, stderr: str) -> Document:
+    # Templates read a script's stderr, so its own exit adds nothing to that.
+    plain_exit = result.problem.startswith("exited") and who == "the script"
+    if result.problem and not plain_exit:
+        stderr += f"\n{who} {mask(result.problem)}\n"
+    return {"deploy_stdout": stdout, "deploy_stderr": stderr, "deploy_status_code": result.status}
+
+
+def _is_string(item: Document) -> bool:
+    return bool(item.get("type", "String") == "String")
+
+
+def _as_variable(item: Document) -> str:
+    """Scalars keep heat-config's spellings, `True` and `None`, for which scripts test."""
+    value: Any = item.get("value", "")
+    if value is None and not _is_string(item):
+        return ""
+    return json.dumps(value) if isinstance(value, (dict, list)) else str(value)
