@@ -12,6 +12,8 @@ import signal
 import sys
 import time
 
+from collectagent.system import files
+
 _KINDS = {
     "open": "open",
     "os.mkdir": "mkdir",
@@ -22,9 +24,12 @@ _KINDS = {
     "os.rmdir": "rmdir",
     "subprocess.Popen": "spawn",
     "faults.send": "send",
+    "faults.append": "append",
+    "faults.sync": "sync",
+    "fcntl.flock": "lock",
 }
-EVERY_KIND = tuple(_KINDS.values())
-LASTING = ("rename", "unlink", "spawn", "send")
+EVERY_KIND = tuple(kind for kind in _KINDS.values() if kind not in ("sync", "lock"))
+LASTING = ("rename", "unlink", "append", "spawn", "send")
 _NEED = {
     "ENOSPC": ("open", "mkdir", "symlink"),
     "EROFS": ("open", "mkdir", "symlink", "chmod", "rename", "unlink", "rmdir"),
@@ -39,7 +44,7 @@ def kill(number, side, kinds):
             _say(f"killed {side} {kind} {name}")
             if side == "before":
                 _die()
-            _die_after(caller if kind in ("spawn", "send") else None)
+            _die_after(caller if kind in ("append", "spawn", "send") else None)
 
     _watch(kinds, strike)
 
@@ -74,7 +79,15 @@ def _watch(kinds, strike):
         sys.audit("faults.send", connection, data)  # Python 3.9 has no such event of its own.
         original(connection, data)
 
-    http.client.HTTPConnection.send = send
+    def append(path, data, original=files.append, **options):
+        sys.audit("faults.append", path)
+        original(path, data, **options)
+
+    def sync(original=os.sync):
+        sys.audit("faults.sync", "the disks")
+        original()
+
+    http.client.HTTPConnection.send, files.append, os.sync = send, append, sync
     sys.addaudithook(hear)
 
 

@@ -12,6 +12,11 @@ CLEAN = {
 }
 
 
+def test_a_header_past_the_limit_is_refused():
+    with pytest.raises(ConfigError, match="limit of 4096"):
+        headers.read("# collectagent-watch: a" + " (" * 32_000)
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -1,0 +1,1 @@
+from tests.promises.conftest import bare_server, forker  # noqa: F401

@@ -1,0 +1,120 @@
+"""The state of every released format opens whole, and its server carries on."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import shutil
+import signal
+
+import pytest
+
+from collectagent.state import records
+from collectagent.state.store import Store
+from collectagent.state.upgrade import FORMAT
+from tests.promises import faults
+from tests.promises.looks import contents, lines
+from tests.state import half_way
+
+FORMATS = range(1, FORMAT + 1)
+
+
+@pytest.fixture
+def stack():
+    with contextlib.closing(half_way.Stack()) as stack:
+        stack.metadata = half_way.metadata(81, "done", "unsent")
+        yield stack
+
+
+def inherit(server, stack, number):
+    shutil.rmtree(server.state, ignore_errors=True)
+    shutil.copytree(half_way.RELEASED / f"format-{number}", server.state)
+    half_way.furnish(server, stack)
+    server.write("/etc/app.conf", "port = 81\n")
+    for name in ("runs", "mended"):
+        server.path(name).unlink(missing_ok=True)
+    stack.signals.clear()
+
+
+def said(stack):
+    return {(name, body.get("Status", body.get("deploy_stdout"))) for name, body in stack.signals}
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_it_opens_whole_and_looking_changes_nothing(bare_server, stack, number):
+    inherit(bare_server, stack, number)
+    before = contents(bare_server.state)
+    state = Store(bare_server.state, writable=False).load()
+    assert state.steps == ["templates", "hook 10-reload", "hook 20-picky"]
+    assert state.cursors["hook 10-reload"].output == "reloaded\n"
+    assert state.cursors["hook 20-picky"].error == "exited with status 1"
+
+    status = bare_server.status()
+    assert [d["status"] for d in status["deployments"]] == ["done", "pending"]
+    assert [(s["status"], s["detail"][:7]) for s in status["signals"]] == [("pending", "FAILURE")]
+    assert bare_server.run("get", "port").stdout == "81\n"
+    assert "  - port: 80\n  + port: 81\n" in bare_server.run("diff").stdout
+    assert contents(bare_server.state) == before
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_server_left_half_way_carries_on_with_nothing_repeated_or_lost(
+    bare_server, stack, number
+):
+    inherit(bare_server, stack, number)
+    file = bare_server.path("/etc/app.conf").stat().st_ino
+    assert lines(bare_server.once(expect=1).stderr, "warning") == []
+    assert said(stack) == {("Handle", "FAILURE"), ("unsent", "unsent has run\n")}
+
+    bare_server.write("mended", "")
+    bare_server.once()
+    change = {"path": "port", "kind": "changed", "old": 80, "new": 81}
+    assert bare_server.runs == [["20-picky", "retry", [change]]] * 2
+    assert [stack.signals[-1][1][key] for key in ("Status", "Data")] == ["SUCCESS", "reloaded\n"]
+    assert len(stack.signals) == 3
+    assert not bare_server.path("deployed").exists()
+    assert bare_server.path("/etc/app.conf").stat().st_ino == file
+    assert json.loads((bare_server.state / "state.json").read_bytes())["format"] == FORMAT
+
+
+@pytest.mark.parametrize("side", ["before", "after"])
+def test_an_upgrade_survives_a_kill_at_any_write(bare_server, stack, side):
+    for count in itertools.count():
+        inherit(bare_server, stack, 1)
+        bare_server.write("mended", "")
+        fault = ("kill", count, side, faults.LASTING[:3])
+        if bare_server.once(fault=fault, expect=None).returncode != -signal.SIGKILL:
+            break
+        assert lines(bare_server.once().stderr, "warning") == []
+        assert set(bare_server.ran) == {"20-picky"}
+        assert {("Handle", "SUCCESS"), ("unsent", "unsent has run\n")} <= said(stack)
+        assert not bare_server.path("deployed").exists()
+    assert count > 5
+
+
+def test_the_first_change_after_an_upgrade_has_a_version_to_go_back_to(tmp_path):
+    stored = json.loads((half_way.RELEASED / "format-1/state.json").read_bytes())
+    old = stored["content"]
+    store = Store(tmp_path)
+
+    def upgraded():
+        data = store.disk.seal(old).replace(b'"format":%d' % FORMAT, b'"format":1')
+        return store.disk.unseal("state.json", data, records.State.from_json)
+
+    assert upgraded().good is None
+    dict(old["cursors"])["20-picky"]["status"] = "applied"
+    assert (upgraded().good.snapshot, list(upgraded().good.files)) == (
+        old["snapshot"],
+        ["/etc/app.conf"],
+    )
+
+
+def test_the_stored_fields_are_those_of_this_format():
+    """A change here is a new format, with an entry in upgrade.py and a fixture."""
+    kinds = [kind for kind in vars(records).values() if isinstance(kind, type)]
+    fields = {
+        kind.__name__: [*getattr(kind, "_fields", ())] or [f.name for f in dataclasses.fields(kind)]
+        for kind in kinds
+        if kind.__module__ == records.__name__
+    }
+    assert fields == json.loads((half_way.RELEASED / f"fields-{FORMAT}.json").read_text())
