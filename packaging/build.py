@@ -125,6 +125,7 @@ def lay_out(work):
     put(share / "bash-completion/completions/collectagent", reference.completion("bash"))
     for page in [*PROJECT.glob("docs/*"), *PROJECT.glob("etc/examples/*")]:
         put(share / "doc/collectagent" / page.parent.name / page.name, page.read_bytes())
+    put(share / "collectagent/alerts.yaml", (PROJECT / "etc/alerts.yaml").read_bytes())
 
 
 def deb(work):

@@ -67,6 +67,7 @@ fi
 /usr/lib/collectagent
 /usr/lib/systemd/system/*.service
 /usr/share/bash-completion/completions/collectagent
+/usr/share/collectagent
 /usr/share/zsh/site-functions/_collectagent
 %doc /usr/share/doc/collectagent
 %doc /usr/share/man/man1/collectagent.1.gz

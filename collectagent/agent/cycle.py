@@ -18,6 +18,7 @@ from collectagent.agent.collect import Collector
 from collectagent.agent.facts import Facts, Observer
 from collectagent.agent.facts import Mode as Mode
 from collectagent.agent.ledger import Ledger
+from collectagent.agent.metrics import MetricsFile
 from collectagent.agent.plan import Plan, is_fresh, may_change
 from collectagent.agent.schedule import Outcome
 from collectagent.agent.setup import Setup
@@ -53,6 +54,8 @@ class Agent:
         self.plan: Plan
         self._collector = Collector(setup, self.store, self.cloud)
         self._observer = Observer(setup, self.store, self._collector.views, self.mode)
+        looker = Observer(setup, self.store, self._collector.views, Mode(looking=True))
+        self.metrics = MetricsFile(setup, self.ledger, looker, self.mode)
         self._launcher = Launcher(self.store, control, self)
         self._postman = Postman(self.store, control, setup.courier)
         self._slots = Slots(self.ledger, control)
@@ -62,12 +65,12 @@ class Agent:
 
     def cycle(self, *, poll: bool = True) -> Outcome:
         """Without `poll` it goes on with the stored data, as between rounds of health checks."""
-        with self.store.lock() as free:
+        with self.metrics.during_cycle(), self.store.lock() as free:
             if not free:
                 other = "another agent to finish its cycle"
                 return Outcome(Exit.NOT_READY, waiting_for=other, locked=True)
             try:
-                self.control.meanwhile = self._postman.meanwhile
+                self.control.meanwhile = self._meanwhile
                 outcome = self._cycle(poll=poll)
             except StateError as error:
                 self.store.note_fault(str(error))
@@ -82,6 +85,7 @@ class Agent:
                 with contextlib.suppress(StateError):
                     self.chronicle.close()
             self.store.note_fault("")
+            self.metrics.publish(self.facts, self.plan.report)
             return outcome
 
     def reload(self) -> None:
@@ -114,6 +118,10 @@ class Agent:
             pass
         self.ledger.close()
         return self._outcome(polled=poll)
+
+    def _meanwhile(self) -> None:
+        self._postman.meanwhile()
+        self.metrics.meanwhile()
 
     def _poll(self) -> None:
         state = self.ledger.state

@@ -67,6 +67,7 @@ def serve(agent: Agent) -> int:
             pause, poll = schedule.next(outcome, agent.settings)
             control.sleep(pause)
         control.notify("STOPPING=1")
+        agent.metrics.note_stop()
     log.info("stopped")
     return Exit.OK
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from collectagent.agent.identity import has_foreign_boot_data
@@ -60,6 +61,9 @@ class Setup:
     def settings_version(self) -> object:
         """Changes when the settings file does."""
         return version_of(self.loader.file or system_path(DEFAULT_FILE))
+
+    def metrics_file(self) -> Path | None:
+        return self.local.metrics_file
 
     def boot_data(self) -> Document:
         """What it holds and when it was written. Empty if there is none."""

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from collectagent.agent import metrics
 from collectagent.agent.facts import Facts
 from collectagent.agent.looking import standing
 from collectagent.agent.report import Item, Report, brief
@@ -27,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--wait", action="store_true", help="until it has converged, or has failed for good")
     add("--timeout", metavar="DURATION", help="how long to wait (default: 10m)")
     add("--max-age", metavar="DURATION", help="exit 3 if the last good poll is older")
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--json", action="store_true", help="for programs")
+    add("--prometheus", action="store_true", help="as metrics; it then exits 0")
     parser.epilog = """\
 examples:
   collectagent status
@@ -49,6 +52,10 @@ def run(arguments: argparse.Namespace) -> int:
         if not report.worst or report.final or time.monotonic() >= deadline:
             break
         time.sleep(0.2)
+    if arguments.prometheus:  # So that `> new && mv new old` does not keep only good news.
+        found = metrics.samples(report, facts, service=bool(state.service))
+        sys.stdout.buffer.write(metrics.exposition(found))
+        return Exit.OK
     if arguments.json:
         print(json.dumps(_as_json(report, state, facts), indent=2))
     else:

@@ -23,6 +23,9 @@ class DropInSetup(Setup):
     def settings_version(self) -> object:
         return None
 
+    def metrics_file(self) -> None:
+        return None
+
     def boot_data(self) -> Document:
         return {}
 

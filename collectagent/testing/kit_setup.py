@@ -43,8 +43,10 @@ class KitSetup(Setup):
             deployments=own.deployments._replace(enabled=False),
             rollout=Rollout(),
             reboot_command=("true",),
-            metrics_file=None,
         )
+
+    def metrics_file(self) -> None:
+        return None
 
     def sources(self, settings: Settings, cloud: Cloud) -> list[Source]:
         return [self._source]
