@@ -7,7 +7,8 @@ import shtab
 from argparse_manpage.manpage import Manpage
 
 from collectagent import __version__
-from collectagent.cli import main, options
+from collectagent.cli import main
+from collectagent.cli.parser import Parser
 
 SUMMARY = "apply a Heat or CloudFormation stack's metadata to this server"
 _COMPLETERS = {"FILE": shtab.FILE, "PATH": shtab.FILE, "DIR": shtab.DIRECTORY}
@@ -22,9 +23,9 @@ _FILES = {
 
 
 def man_page():
-    parser = _whole_parser()
+    parser = _whole_parser(repeat_common=False)
     parser.man_short_description = SUMMARY
-    page = Manpage(parser, format="single-commands-section", _data={
+    page = Manpage(parser, _data={
         "project_name": "collectagent", "version": __version__, "manual_title": "User Commands",
     })  # fmt: skip
     files = "".join(f".TP\n.I {path}\n{what}\n" for path, what in _FILES.items())
@@ -32,30 +33,31 @@ def man_page():
 
 
 def completion(shell):
-    return shtab.complete(_whole_parser(), shell)
+    return shtab.complete(_whole_parser(repeat_common=True), shell)
 
 
-def _whole_parser():
+def _whole_parser(*, repeat_common):
     """The command builds only the parser that it needs. This has them all, as subcommands."""
     top = main._parser()
     whole = argparse.ArgumentParser(top.prog, add_help=False)
     whole.description = top.description.partition("\n")[0]
     whole.epilog = top.epilog
-    _copy_options(top, whole, lambda action: action.option_strings)
+    _copy_options(whole, [action for action in top._actions if action.option_strings])
     commands = whole.add_subparsers(metavar="COMMAND")
     for name, purpose in main.COMMANDS.items():
-        own = options.Parser(f"collectagent {name}", purpose)
+        own = Parser(f"collectagent {name}", purpose)
+        hidden = [] if repeat_common else list(own._actions)
         importlib.import_module(f"collectagent.cli.{name.replace('-', '_')}").add_arguments(own)
         command = commands.add_parser(name, help=purpose, description=own.epilog, add_help=False)
-        _copy_options(own, command, lambda action: action.help != argparse.SUPPRESS)
+        _copy_options(command, [action for action in own._actions if action not in hidden])
     for name in main.DROP_INS:
         purpose = f"stand in for {name}, with its options: see its --help"
         commands.add_parser(name, help=purpose, add_help=False)
     return whole
 
 
-def _copy_options(source, target, wanted):
-    for action in filter(wanted, source._actions):
+def _copy_options(target, actions):
+    for action in actions:
         if action.option_strings and action.metavar in _COMPLETERS:
             action.complete = _COMPLETERS[action.metavar]
         target._add_action(action)
