@@ -4,19 +4,25 @@ Description: >
   applied its settings, and a change of Greeting reaches the running servers without replacing them.
 
 Parameters:
-  Package:
+  AgentUrl:
     Type: String
-    Description: Where pip finds collectagent, such as the https URL of a wheel that you have built.
+    Description: Where servers can fetch the collectagent.pyz that `make dist` builds.
     AllowedPattern: "[^'\\s]+"
+  AgentSha256:
+    Type: String
+    Description: Its sum, from SHA256SUMS.
+    AllowedPattern: "[0-9a-f]{64}"
   Subnets:
     Type: List<AWS::EC2::Subnet::Id>
-    Description: Subnets from which servers can reach CloudFormation, the package and dnf's mirrors.
+    Description: Subnets from which servers can reach CloudFormation, the agent and dnf's mirrors.
   Greeting:
     Type: String
     Default: Hello
   Image:
-    Type: AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>
-    Default: /aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64
+    # Not an SSM parameter: that is looked up again at every update, and a new image would
+    # replace the servers when only Greeting has changed.
+    Type: AWS::EC2::Image::Id
+    Description: An image of Amazon Linux 2023 for x86_64.
 
 Resources:
   Role:
@@ -76,9 +82,10 @@ Resources:
                     collectagent get site.greeting > /usr/share/nginx/html/index.html
                     systemctl enable --now nginx
               runcmd:
-                - python3 -m venv /opt/collectagent
-                - /opt/collectagent/bin/pip install '${Package}'
-                - /opt/collectagent/bin/collectagent install-service
+                - set -e
+                - curl -fsSL '${AgentUrl}' -o /run/ca.pyz
+                - echo '${AgentSha256}  /run/ca.pyz' | sha256sum -c
+                - python3 /run/ca.pyz install-service
                 - systemctl enable --now --no-block collectagent
 
   Group:

@@ -5,14 +5,18 @@ Description: >
   Heat's policy must let stack users call DescribeStackResource: see docs/transports.md.
 
 Parameters:
-  Image: {Type: String, Description: A Debian or Ubuntu image with cloud-init.}
+  Image: {Type: String, Description: "An image with cloud-init, curl, and Python 3.9 or newer."}
   Flavor: {Type: String}
   Zone: {Type: String, Default: nova}
   HostCount: {Type: Number, Default: 3, MinValue: 1}
   DatabasePassword: {Type: String, NoEcho: true}
-  Requirement:
+  AgentSha256:
     Type: String
-    Description: Where pip finds collectagent, such as git+https://git.example/collectagent.
+    Description: The sum of the file at AgentUrl, from SHA256SUMS.
+    AllowedPattern: "[0-9a-f]{64}"
+  AgentUrl:
+    Type: String
+    Description: Where hosts can fetch the collectagent.pyz that `make dist` builds.
     AllowedPattern: "[^']+"
     ConstraintDescription: It must not hold a single quote.
 
@@ -55,16 +59,15 @@ Resources:
       InstanceType: {Ref: Flavor}
       UserData:
         Fn::Replace:
-          - '@requirement@': {Ref: Requirement}
+          - '@url@': {Ref: AgentUrl}
+            '@sum@': {Ref: AgentSha256}
           - |
             #!/bin/sh
             set -eu
-            apt-get update
-            apt-get install -y git python3-venv
-            python3 -m venv /opt/collectagent
-            /opt/collectagent/bin/pip install '@requirement@'
+            curl -fsSL '@url@' -o /run/ca.pyz
+            echo '@sum@  /run/ca.pyz' | sha256sum -c
+            python3 /run/ca.pyz install-service
 
-            mkdir -p /etc/collectagent/hooks.d
             cat > /etc/collectagent/hooks.d/50-database <<'HOOK'
             #!/bin/sh
             # collectagent-watch: database
@@ -73,8 +76,6 @@ Resources:
             collectagent get database.password > /etc/database-password
             HOOK
             chmod +x /etc/collectagent/hooks.d/50-database
-            /opt/collectagent/bin/collectagent install-service
-            systemctl daemon-reload
             systemctl enable --now --no-block collectagent
 
   Hosts:

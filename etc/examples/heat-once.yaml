@@ -4,13 +4,14 @@ description: >
   If a hook fails, the stack's reason names it and quotes the end of its output.
 
 parameters:
-  image: {type: string, description: A Debian or Ubuntu image with cloud-init.}
+  image: {type: string, description: "An image with cloud-init, curl, and Python 3.9 or newer."}
   flavor: {type: string}
   network: {type: string}
   greeting: {type: string, default: Hello}
-  requirement:
+  agent_url:
     type: string
-    description: Where pip finds collectagent, such as git+https://git.example/collectagent.
+    description: Where the server can fetch the collectagent.pyz that `make dist` builds.
+  agent_sha256: {type: string, description: "Its sum, from SHA256SUMS."}
 
 resources:
   handle:
@@ -20,7 +21,6 @@ resources:
     type: OS::Heat::CloudConfig
     properties:
       cloud_config:
-        packages: [git, python3-venv]
         write_files:
           - path: /var/lib/os-collect-config/local-data/settings.json
             permissions: '0600'
@@ -39,9 +39,10 @@ resources:
               printf 'motd written' > "$COLLECTAGENT_OUTPUT"
         # cloud-init quotes each item of a list, so curl_cli stays one argument.
         runcmd:
-          - [python3, -m, venv, /opt/collectagent]
-          - [/opt/collectagent/bin/pip, install, {get_param: requirement}]
-          - [/opt/collectagent/bin/collectagent, --once, --handle, {get_attr: [handle, curl_cli]}]
+          - [set, -e]
+          - [curl, -fsSL, {get_param: agent_url}, -o, /run/ca.pyz]
+          - [sh, -c, 'echo "$0  /run/ca.pyz" | sha256sum -c', {get_param: agent_sha256}]
+          - [python3, /run/ca.pyz, --once, --handle, {get_attr: [handle, curl_cli]}]
 
   server:
     type: OS::Nova::Server

@@ -1,15 +1,16 @@
 """The Heat templates in etc/examples. There is no Nova, so a guest stands in for each server."""
 
 import json
-import shutil
-import subprocess
+import os
+import re
+import shlex
 
 import pytest
 import yaml
 
 from tests.harness import eventually
+from tests.interop import artefacts
 from tests.interop.cloud import DEVCLOUD
-from tests.interop.installing import unguarded
 
 PROJECT = DEVCLOUD.parent
 CLUSTER, ONCE = (PROJECT / f"etc/examples/heat-{name}.yaml" for name in ("cluster", "once"))
@@ -32,25 +33,46 @@ def test_heat_validates_the_template_with_its_real_resource_types(cloud, templat
         )
 
     text = template.read_text()
-    assert "requirement" in map(str.lower, validate(text)["Parameters"])
+    assert "flavor" in map(str.lower, validate(text)["Parameters"])
     with pytest.raises(OSError, match="Unknown Property"):
         validate(text.replace("imeout: ", "imeuot: "))
 
 
-def test_cluster_completes_when_every_host_has_its_password_and_then_follows_it(cloud, new_guest):
-    parameters = {"Image": "debian", "Flavor": "small", "Requirement": "git+https://git.example/a"}
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    with artefacts.served(artefacts.built(tmp_path_factory)) as files:
+        yield files
+
+
+def run_user_data(guest, script, expect=0):
+    """As cloud-init would, but below the guest's root, and with no systemd."""
+    tools = guest.write("/tools/systemctl", "#!/bin/sh\n", 0o755).parent
+    guest.path("/run").mkdir(exist_ok=True)
+    env = {**guest.env, "PATH": f"{tools}:{os.defpath}"}
+    guest.run("-c", moved(script, guest), command="sh", env=env, expect=expect)
+
+
+def moved(text, guest):
+    return re.sub(r"(?<= )/(etc|run)/", rf"{guest.root}/\1/", text)
+
+
+def test_cluster_completes_when_every_host_has_its_password_and_then_follows_it(
+    cloud, new_guest, files
+):
+    url, digest = files.address("pyz"), files.sha256("pyz")
+    parameters = {"Image": "debian", "Flavor": "small", "AgentUrl": url, "AgentSha256": digest}
     stack = cloud.create(CLUSTER, WITHOUT_NOVA, HostCount=2, DatabasePassword="first", **parameters)
     boot_data = stack.boot_metadata("Host")
     user_data = yaml.safe_load(CLUSTER.read_text())["Resources"]["Host"]["Properties"]["UserData"]
-    _, script = user_data["Fn::Replace"]
-    subprocess.run(["sh", "-n"], input=script, text=True, check=True)
-    hook = script.split("<<'HOOK'\n")[1].partition("\nHOOK\n")[0]
+    script = user_data["Fn::Replace"][1].replace("@url@", url)
 
     guests = [new_guest(boot_data) for _ in range(2)]
+    run_user_data(guests[0], script.replace("@sum@", "0" * 64), expect=1)
+    assert not guests[0].path("/usr/local").exists()
     for guest in guests:
-        moved = hook.replace("/etc/", f"{guest.root}/etc/")
-        guest.write("/etc/collectagent/hooks.d/50-database", moved, 0o755)
-        guest.serve()
+        run_user_data(guest, script.replace("@sum@", digest))
+        guest.pace()
+        guest.start(command=guest.path("/usr/local/bin/collectagent"))
 
     def passwords():
         return {guest.path("/etc/database-password").read_text().strip() for guest in guests}
@@ -61,28 +83,20 @@ def test_cluster_completes_when_every_host_has_its_password_and_then_follows_it(
     eventually(lambda: passwords() == {"second"}, "the new password")
 
 
-def test_user_data_installs_the_agent_and_completes_the_stack(cloud, new_guest, tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(PROJECT / "collectagent", source / "collectagent")
-    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(PROJECT / name, source)
+def test_user_data_installs_the_agent_and_completes_the_stack(cloud, new_guest, files):
     parameters = {"image": "debian", "flavor": "small", "network": "private", "greeting": 'Hi "é"'}
-    stack = cloud.create(ONCE, WITHOUT_NOVA, requirement=str(source), **parameters)
+    parameters |= {"agent_url": files.address("pyz"), "agent_sha256": files.sha256("pyz")}
+    stack = cloud.create(ONCE, WITHOUT_NOVA, **parameters)
     stack.boot_metadata("boot")
     user_data = yaml.safe_load(stack.resource("boot")["attributes"]["config"])
 
-    # What cloud-init would do, below the guest's root.
     guest = new_guest()
     for file in user_data["write_files"]:
-        content = file["content"].replace("/etc/", f"{guest.root}/etc/")
-        guest.write(file["path"], content, int(file["permissions"], 8))
-    *installing, agent = (
-        [word.replace("/opt/", f"{guest.root}/opt/") for word in command]
-        for command in user_data["runcmd"]
-    )
-    for command in installing:
-        unguarded(*command)
-    guest.run(*agent[1:], command=agent[0])
+        guest.write(file["path"], moved(file["content"], guest), int(file["permissions"], 8))
+    script = "\n".join(map(shlex.join, user_data["runcmd"]))
+    run_user_data(guest, script.replace(files.sha256("pyz"), "0" * 64), expect=1)
+    assert not guest.path("/etc/motd").exists()
+    run_user_data(guest, script)
 
     assert json.loads(stack.outputs("CREATE_COMPLETE")["report"]) == {"host-1": "motd written"}
     assert guest.path("/etc/motd").read_text().strip() == parameters["greeting"]
