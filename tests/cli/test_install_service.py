@@ -170,20 +170,30 @@ def test_the_init_script_runs_one_daemon_without_systemd(bare_server, sandbox):
     main = f"stack={cfn['stack_name']}\nurl={cfn['metadata_url']}\n"
     main += f"credential-file={bare_server.write('/etc/cfn/keys', keys, 0o600)}\n"
     bare_server.write("/etc/cfn/cfn-hup.conf", f"[main]\n{main}")
-    hook = f"triggers=post.update\npath=Resources.{cfn['path']}\naction=true\n"
+    script, done = bare_server.path("/etc/init.d/cfn-hup"), bare_server.path("/done")
+    hook = f"triggers=post.add\npath=Resources.{cfn['path']}.new\n"
+    hook += f"action={script} restart && echo $PPID >> {done}\n"
     bare_server.write("/etc/cfn/hooks.conf", f"[a]\n{hook}")
 
     def service(action, expect=0):
-        bare_server.run(action, command=bare_server.path("/etc/init.d/cfn-hup"), expect=expect)
-        return pid_file.exists() and int(pid_file.read_text())
+        bare_server.run(action, command=script, expect=expect)
+        return int(pid_file.read_text()) if action in ("start", "status") and not expect else None
 
     pid_file = bare_server.write("/var/run/cfn-hup.pid", f"{os.getpid()}\n")  # Left by a crash.
     service("status", expect=3)
     try:
         first = service("start")
         assert service("start") == service("status") == first != os.getpid()
-        assert service("restart") not in (first, False)
-        eventually(lambda: not is_running(first))
+        eventually(lambda: bare_server.status()["hooks"])
+        service("restart")
+        assert service("status") != first
+        service("stop")
+        sandbox.metadata = {"new": 1}  # Its action restarts the daemon that runs it.
+        bare_server.run("start", command=script)
+        second = eventually(lambda: done.exists() and done.read_text())
+        eventually(lambda: not is_running(int(second)))
+        eventually(lambda: pid_file.exists() and pid_file.read_text() not in ("", second))
+        assert done.read_text() == second
     finally:
         service("stop")
     service("status", expect=3)

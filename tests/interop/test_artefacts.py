@@ -1,12 +1,14 @@
 """What `make dist` builds: under the distributions' linters, and installed in scratch roots."""
 
 import contextlib
+import importlib.metadata
 import re
 import shutil
 import sys
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
 
 from collectagent import __version__
 from collectagent.cli.main import COMMANDS, DROP_INS
@@ -66,6 +68,10 @@ def install(root, files, kind):
     root.run("collectagent status --wait --timeout 60")
 
 
+def pinned():
+    return re.findall(r"^(\S+)==(\S+)", (PROJECT / "packaging/requirements.txt").read_text(), re.M)
+
+
 def give_job(root, job):
     root.write(DATA, f'{{"job": "{job}"}}')
     root.run("systemctl reload collectagent")
@@ -78,9 +84,14 @@ def test_sums_licences_and_size(files):
     with zipfile.ZipFile(files.path("pyz")) as archive:
         licences = archive.read("LICENSES.txt").decode().lower()
         assert [name for name in archive.namelist() if name.endswith((".so", ".pyc"))] == []
-    pins = re.findall(r"^(\S+)==(\S+)", (PROJECT / "packaging/requirements.txt").read_text(), re.M)
-    assert len(pins) > 5
-    assert [name for name, version in pins if f"\n{name} {version}\n" not in licences] == []
+    assert [name for name, version in pinned() if f"\n{name} {version}\n" not in licences] == []
+
+
+def test_the_pins_are_what_the_project_asks_for():
+    pins = dict(pinned())
+    for wanted in map(Requirement, importlib.metadata.requires("collectagent")):
+        if not wanted.marker:
+            assert pins.get(wanted.name.lower(), "0") in wanted.specifier, "run `make pins`"
 
 
 def test_a_second_build_gives_the_same_bytes(files, tmp_path):
@@ -179,6 +190,19 @@ def test_the_deb_does_not_start_where_it_is_not_wanted(root, obstacle):
     for deb in ("/dist/*.deb", "/dist/next/*.deb"):
         root.run(f"dpkg --install {deb}")
         assert root.run("systemctl is-active collectagent", expect=3) == "inactive"
+
+
+def test_cfn_hup_is_a_service_until_the_package_goes(root):
+    root.write("/etc/cfn/keys", "AWSAccessKeyId=a\nAWSSecretKey=b", "600")
+    main = "[main]\nstack=a\nurl=http://127.0.0.1:1/\ncredential-file=/etc/cfn/keys"
+    root.write("/etc/cfn/cfn-hup.conf", main)
+    root.write("/etc/cfn/hooks.conf", "[a]\ntriggers=post.add\npath=Resources.A\naction=true")
+    root.run("dpkg --install /dist/*.deb; collectagent install-service --link cfn")
+    root.run("systemctl enable cfn-hup; /etc/init.d/cfn-hup start; service cfn-hup status")
+    first = root.run("cat /run/cfn-hup.pid")
+    assert root.run("service cfn-hup restart; cat /run/cfn-hup.pid") != first
+    root.run("dpkg --remove collectagent")
+    assert root.run("find /etc/init.d /etc/systemd /opt/aws /run -name 'cfn-hup*'") == ""
 
 
 def test_needrestart_reads_the_exemption(root):
