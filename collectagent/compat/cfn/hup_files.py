@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import configparser
+import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -36,8 +37,13 @@ _SETTINGS = {
     "state-dir": "state_dir",
 }
 _MAIN_KEYS = (*_SETTINGS, "interval", "umask", "verbose", "completion-handle")
-_FOR_SQS = ("multi-threaded", "sqs-url")
+_HOOK_KEYS = ("triggers", "path", "action", "runas", "timeout")
+_FOR_SQS = ("multi-threaded", "sqs-url", "send-result", "singleton")
 _MAX_BYTES = 1024 * 1024
+_MOST_NESTED = 10  # As in ConfigParser.
+_MOST_EXPANDED = 4 * _MAX_BYTES
+_REFERENCE = re.compile(r"%%|%\(([^()]+)\)s")
+_KEY = re.compile(r"([^=:]*)[=:]")
 
 
 class Action(NamedTuple):
@@ -70,8 +76,6 @@ def read(directory: Path, hooks_d: Path, dialect: str) -> Config:
     main = _Section(f"{main_file}, [main]", sections.pop(name, {}))
     if not main.text("stack"):
         raise ConfigError(f"{main_file} needs a [main] section with a line stack=NAME")
-    for key in set(main.keys) - {*_MAIN_KEYS, *_FOR_SQS}:
-        log.warning("%s: %s is not a setting, and is passed over", main.where, key)
     files = _hook_files(directory, hooks_d)
     if dialect == "heat":
         files.insert(0, main_file)
@@ -79,6 +83,7 @@ def read(directory: Path, hooks_d: Path, dialect: str) -> Config:
         log.warning("%s: only [main] counts here: move any hook to hooks.conf", main_file)
     hooks = {n: s for n, s in _sections(files).items() if dialect != "heat" or n != name}
     actions = [action for name, keys in hooks.items() for action in _actions(name, keys, dialect)]
+    _warn_of_slips(dict.fromkeys([main_file, *files]))
     if not actions:
         raise ConfigError(f"there is no valid hook in {directory / 'hooks.conf'} or {hooks_d}")
     settings: dict[str, Any] = {setting: main.text(key) for key, setting in _SETTINGS.items()}
@@ -164,8 +169,46 @@ def _sections(files: Iterable[Path]) -> dict[str, Mapping[str, str]]:
                 f"{path}, line {error.errors[0][0]}: write key=value, "
                 "and indent a line that continues the one above"
             ) from None
-    sections = {name: parser[name] for name in parser.sections()}
-    return {name: {k: _expand(keys, (k,)) for k in keys} for name, keys in sections.items()}
+    expander = _Expander()
+    return {name: expander.expand(name, parser[name]) for name in parser.sections()}
+
+
+def _warn_of_slips(files: Iterable[Path]) -> None:
+    """Of the lines that the real tools take in silence, though not as they were meant."""
+    texts = {path: _lines(path) for path in files}
+    lines = (line for text in texts.values() for line in text)
+    used = {_normal(name) for line in lines for name in _REFERENCE.findall(line)}
+    for path, text in texts.items():
+        for number, section, key, joined_to in _keys_in(text):
+            known = {"main": _MAIN_KEYS, "default": (*_MAIN_KEYS, *_HOOK_KEYS)}.get(
+                section.strip().lower(), _HOOK_KEYS
+            )
+            if joined_to and key in known:
+                slip = f"is indented, so it is only a part of {joined_to}: remove the indent"
+            elif not (joined_to or key in known or key in _FOR_SQS or key in used):
+                slip = f"is no key of [{section}], and is passed over"
+                slip += "".join(f": is it {k}?" for k in difflib.get_close_matches(key, known, 1))
+            else:
+                continue
+            log.warning("%s, line %d: %s %s", path, number, key, slip)
+
+
+def _keys_in(lines: list[str]) -> Iterator[tuple[int, str, str, str]]:
+    """Each line that looks like a key: its number, section and key, and the key it continues."""
+    section, current, depth = "", "", 0
+    for number, line in enumerate(lines, 1):
+        text, indent = line.strip(), len(line) - len(line.lstrip())
+        if not text or text.startswith(("#", ";")):
+            continue
+        written = _KEY.match(text)
+        if current and indent > depth:
+            if written and written[1].islower():  # PATH= is for the shell.
+                yield number, section, _normal(written[1].strip()), current
+        elif header := configparser.ConfigParser.SECTCRE.match(text):
+            section, current = header["header"], ""
+        elif written:
+            current, depth = _normal(written[1].strip()), indent
+            yield number, section, current, ""
 
 
 def _lines(path: Path) -> list[str]:
@@ -181,16 +224,35 @@ def _lines(path: Path) -> list[str]:
     return text.split("\n")
 
 
-def _expand(section: Mapping[str, str], trail: tuple[str, ...]) -> str:
+class _Expander:
     """`%(key)s` and `%%` as in ConfigParser, but any other `%` is itself, as `date +%s` needs."""
 
-    def replace(match: re.Match[str]) -> str:
-        key = _normal(match[1] or "")
-        if key in trail:
-            raise ConfigError(f"%({match[1]})s is defined by itself: write %% for a percent sign")
-        return _expand(section, (*trail, key)) if key in section else match[0].replace("%%", "%")
+    def __init__(self) -> None:
+        self._room = _MOST_EXPANDED
 
-    return re.sub(r"%%|%\(([^()]+)\)s", replace, section[trail[-1]])
+    def expand(self, name: str, section: Mapping[str, str]) -> dict[str, str]:
+        done: dict[str, str] = {}
+
+        def value(*trail: str) -> str:
+            if trail[-1] not in done:
+                done[trail[-1]] = _REFERENCE.sub(lambda m: replace(m, trail), section[trail[-1]])
+            self._room -= len(done[trail[-1]]) + 32  # An empty one takes time too.
+            if self._room < 0 or len(trail) > _MOST_NESTED + 1:
+                raise ConfigError(
+                    f"[{name}]: {trail[0]}: its %(key)s references are past the limits of "
+                    f"{_MOST_NESTED} levels and 4 MiB in all: write the value out"
+                )
+            return done[trail[-1]]
+
+        def replace(match: re.Match[str], trail: tuple[str, ...]) -> str:
+            key = _normal(match[1] or "")
+            if key in trail:
+                raise ConfigError(f"{match[0]} is defined by itself: write %% for a percent sign")
+            if key in section and len(trail) <= _MOST_NESTED + 1:
+                return value(*trail, key)
+            return match[0].replace("%%", "%")
+
+        return {key: value(key) for key in section}
 
 
 def _normal(key: str) -> str:

@@ -99,6 +99,41 @@ def test_incomplete_hook_is_skipped_and_named(read, caplog):
     assert "hook [half] is skipped: it has no path and no action" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("main", "hook", "warning"),
+    [
+        ("", " runas=app", "hooks.conf, line 5: runas is indented, so it is only a part of action"),
+        ("", "\n# who\n\trunas: app", "hooks.conf, line 7: runas is indented"),
+        (
+            "",
+            "run_as=app",
+            "line 5: run-as is no key of [reload], and is passed over: is it runas?",
+        ),
+        ("intervall=3", "", "cfn-hup.conf, line 6: intervall is no key of [main]"),
+        ("", "  PATH=/bin port=80 apply\n  echo a: b", ""),
+        ("", "  %(tool)s\ntool=apply", ""),
+    ],
+)
+def test_line_that_is_not_taken_as_meant_is_named(read, caplog, main, hook, warning):
+    read(MAIN + main, RELOAD + hook)
+    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+def nested(levels, width, last):
+    lines = (f"k{n}=" + f"%(k{n + 1})s" * width for n in range(levels))
+    return "\n".join([*lines, f"k{levels}={last}\n"])
+
+
+def test_nested_references_are_expanded_once_each(read):
+    assert read(hooks=f"{RELOAD}action=a%(k0)s\n{nested(9, 10, '')}").actions[0].command == "a"
+
+
+@pytest.mark.parametrize(("levels", "width"), [(9, 10), (2000, 1)])
+def test_references_that_multiply_or_go_deep_are_refused(read, levels, width):
+    with pytest.raises(ConfigError, match=r"\[main\]: k0: .* 10 levels and 4 MiB"):
+        read(MAIN + nested(levels, width, "x"))
+
+
 def test_role_beats_the_credential_file(read):
     settings = read(MAIN + "role=web\ncredential-file=/absent\n").settings
     assert (settings["cfn.role"], settings.get("cfn.credential_file")) == ("web", None)
