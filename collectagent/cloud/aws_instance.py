@@ -11,11 +11,11 @@ from urllib.parse import quote, urljoin
 
 from collectagent.cloud.http import Http
 from collectagent.cloud.metadata_service import MetadataService
-from collectagent.cloud.reply import Reply
+from collectagent.cloud.reply import Refusal, Reply
 from collectagent.config import values
 from collectagent.config.settings import Settings
-from collectagent.errors import ConfigError, Unavailable
-from collectagent.metadata.document import Document
+from collectagent.errors import ConfigError, DocumentError, Unavailable
+from collectagent.metadata.document import Document, parse
 from collectagent.system import host
 
 _ENDPOINT = "AWS_EC2_METADATA_SERVICE_ENDPOINT"
@@ -23,6 +23,8 @@ _MODE = "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"
 _IPV6_SERVICE = "http://[fd00:ec2::254]"
 _DISABLED = "AWS_EC2_METADATA_DISABLED"
 _ROLES = "meta-data/iam/security-credentials/"
+_NOVA = "/openstack/2012-08-10/meta_data.json"
+_HARDWARE = {"/sys/class/dmi/id/sys_vendor": b"amazon ec2", "/sys/hypervisor/uuid": b"ec2"}
 _TIMEOUT = 2  # It is on the same host. Off EC2, this is how long finding that out takes.
 
 
@@ -31,15 +33,33 @@ class Instance:
         self._url = _address(settings)
         timeout = settings.ec2.timeout if "ec2.timeout" in settings.origins else _TIMEOUT
         self._service = MetadataService(http, self._url, timeout)
-        self._greeted = False
+        self._greeted = self._has_answered = False
 
     def id(self) -> str:
         """EC2's id. cloud-init has usually stored it; off EC2, the server's usual id stands in."""
         known = host.instance_id()
-        with contextlib.suppress(Unavailable):
-            if not _is_ec2_id(known) and _is_ec2_id(told := self._text("meta-data/instance-id")):
-                return told
-        return known
+        if _is_ec2_id(known):
+            return known
+        told = self._if_offered("meta-data/instance-id").rstrip()
+        return told if _is_ec2_id(told) else known
+
+    def nova_uuid(self) -> str:
+        """Empty off OpenStack."""
+        with contextlib.suppress(DocumentError):
+            return str(parse(self._if_offered(_NOVA)).get("uuid") or "")
+        return ""
+
+    def _if_offered(self, path: str) -> str:
+        """Empty if there is no such path, or no service. One that is only unwell is an error."""
+        try:
+            reply = self._get(path)
+            if reply.status >= 500 or reply.status in (401, 408, 429):
+                reply.require_success()
+        except Unavailable as error:
+            if not error.final and (self._has_answered or _is_ec2_hardware()):
+                raise Unavailable(f"cannot learn this instance's id: {error}") from None
+            return ""
+        return reply.body.decode(errors="replace") if reply.ok else ""
 
     def role_name(self) -> str:
         """Empty if the instance has no role."""
@@ -66,8 +86,15 @@ class Instance:
             # IMDSv2 from the start. A token may not reach a container, where IMDSv1 still works.
             with contextlib.suppress(Unavailable):
                 self._service.renew_token()
+                self._has_answered = True
             self._greeted = True
-        return self._service.get(urljoin(self._url, f"/latest/{path}"))
+        try:
+            reply = self._service.get(urljoin(urljoin(self._url, "/latest/"), path))
+        except Refusal:  # Of a token.
+            self._has_answered = True
+            raise
+        self._has_answered = True
+        return reply
 
 
 def _address(settings: Settings) -> str:
@@ -89,6 +116,14 @@ def _variable(name: str, read: Callable[[str], str]) -> str:
 def _text_of(reply: Reply) -> str:
     reply.require_success()
     return reply.body.decode(errors="replace").rstrip()
+
+
+def _is_ec2_hardware() -> bool:
+    for name, start in _HARDWARE.items():
+        with contextlib.suppress(OSError):
+            if host.system_path(name).read_bytes().lower().startswith(start):
+                return True
+    return False
 
 
 def _is_ec2_id(text: str) -> bool:

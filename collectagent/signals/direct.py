@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Sequence
 
 import tenacity
 
+from collectagent.cloud.reply import Refusal
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError
 from collectagent.signals.courier import Courier
@@ -32,23 +34,39 @@ def make_ready(signals: Sequence[Signal], keep: Keeper | None) -> None:
 
 
 def send_now(
-    signal: Signal, courier: Courier, timeout: float, keep: Keeper | None = None
+    signal: Signal,
+    courier: Courier,
+    timeout: float,
+    keep: Keeper | None = None,
+    if_throttled: float = 0,
 ) -> Signal:
-    """Retries until it is accepted or refused, or the time is up. `keep` puts it on disk."""
-    complaints = Complaints()
+    """Retries until it is accepted or refused, or the time is up. `keep` puts it on disk.
+
+    While the server says that it is too busy, the time starts anew, up to `if_throttled` in all.
+    """
+    complaints, started, allowed = Complaints(), time.monotonic(), timeout
+
+    def is_throttled() -> bool:
+        return isinstance(courier.trouble, Refusal) and courier.trouble.status in (429, 503)
 
     def attempt() -> Signal:
-        nonlocal signal
+        nonlocal signal, allowed
         signal = courier.attempt(signal)
+        if is_throttled():
+            allowed = max(allowed, min(time.monotonic() - started + timeout, if_throttled))
         return signal
+
+    def pause(state: tenacity.RetryCallState) -> float:
+        first, longest = (2, 30) if is_throttled() and if_throttled else (0.25, 15)
+        return tenacity.wait_random_exponential(first, max=min(timeout / 4, longest))(state)
 
     def complain(_: tenacity.RetryCallState) -> None:
         complaints.say("signal", f"{signal.outcome} is not delivered yet: {signal.error}")
 
     tenacity.Retrying(
         retry=tenacity.retry_if_result(lambda tried: tried.status == "pending"),
-        wait=tenacity.wait_random_exponential(0.25, max=min(timeout / 4, 15)),
-        stop=tenacity.stop_after_delay(timeout),
+        wait=pause,
+        stop=lambda _: time.monotonic() - started >= allowed,
         before_sleep=complain,
         retry_error_callback=lambda _: None,
     )(attempt)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
+
 from collectagent.cloud.aws import CloudFormation
 from collectagent.cloud.http import Http
+from collectagent.cloud.reply import Refusal
 from collectagent.config.settings import Settings
 from collectagent.errors import Unavailable
 from collectagent.signals.handles import Resource
 from collectagent.state.records import Delivery, Signal
 from collectagent.system import host
+from collectagent.system.log import log
 
 _LONGEST_ID = 64
+_STATE = re.compile(r"\b(Stack|Resource)\b.* is in (\w+) state")
 
 
 class ResourceSignaller:
@@ -31,9 +36,9 @@ class ResourceSignaller:
         reply = self._api.call(parameters, self._settings.completion.timeout)
         # Only the words tell these from other validation errors, and they follow a long ARN.
         if reply.code == "ValidationError" and b"cannot be signaled" in reply.body:
-            return "not awaited"
+            return _unheard(resource, reply.body[:8192].decode(errors="replace"))
         if reply.code == "ValidationError" and b"already exists" in reply.body:
-            return "sent"
+            return _repeated(resource, signal)
         if not reply.ok:
             raise self._api.refusal(reply, "SignalResource", *resource)
         reply.require_success()
@@ -48,3 +53,24 @@ class ResourceSignaller:
                 f"a resource signal's id is 1 to {_LONGEST_ID} characters", final=True
             )
         return signal.id
+
+
+def _unheard(resource: Resource, message: str) -> Delivery:
+    """While the stack is busy, the resource's turn to wait may be still to come."""
+    found = _STATE.search(message)
+    is_stack, state = (found[1] == "Stack", found[2]) if found else (False, "an unknown")
+    subject = f"stack {resource.stack}" if is_stack else f"{resource.name} of {resource.stack}"
+    said = f"{subject} is in {state} state and cannot be signaled"
+    if not is_stack or state.endswith("_IN_PROGRESS"):
+        raise Refusal(said, 400)
+    log.info("%s", said)
+    return "not awaited"
+
+
+def _repeated(resource: Resource, signal: Signal) -> Delivery:
+    """A repeat of SUCCESS is what a lost reply leads to, unless FAILURE is known to have gone."""
+    said = f"{resource.name} has had a signal with this id, and the stack kept the first"
+    if not signal.success or signal.heard_before:
+        raise Refusal(f"{said}: this {signal.outcome} does not count", 400, final=True)
+    log.warning("%s, whatever that said", said)
+    return "sent"

@@ -38,6 +38,7 @@ class Run:
         """Its exit code, its output, and what the cloud was asked."""
         self.sandbox.requests.clear()
         handles = {kind: self.sandbox.new_handle(kind) for kind in ("aws", "s3")}
+        handles["expired"] = self.sandbox.new_handle(age=3600)
         handles["base64"] = base64.b64encode(handles["s3"].encode()).decode()
         where = f"--stack sandbox --region {self.aws.region} --url {self.aws.url}"
         self.done = self.guest.run(
@@ -117,7 +118,8 @@ def on_both(dialect, scenario):
 )
 def test_cfn_signal_sends_prints_and_exits_alike(dialect, flags, status):
     real, ours = on_both(dialect, lambda run: run.command(f"cfn-signal {flags}"))
-    assert ours == real
+    as_in_2_0 = re.sub(r"with (\w+)\.", r"with status \1", real[1])
+    assert ours == (real[0], as_in_2_0, real[2])
     assert ours[0] == status
     assert ours[2] or status
 
@@ -219,7 +221,7 @@ def test_known_differences_from_awss_tools():
 
 
 def test_known_difference_from_heats_tools_is_that_a_refused_signal_fails():
-    real, ours = on_both("heat", lambda run: run.command("cfn-signal {aws}x")[0])
+    real, ours = on_both("heat", lambda run: run.command("cfn-signal {expired}")[0])
     assert (real, ours) == (0, 1)
 
 

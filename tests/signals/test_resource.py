@@ -2,6 +2,7 @@ import pytest
 
 from collectagent.signals.handles import for_resource
 from collectagent.system import host
+from collectagent.testing.sandbox import Reply
 
 CONFIG = for_resource("sandbox", "Config")
 
@@ -25,6 +26,24 @@ def test_stack_that_is_no_longer_waiting_is_no_failure(server, success):
 def test_repeated_id_counts_as_delivered(server):
     assert [server.signal(CONFIG).status for _ in range(2)] == ["sent", "sent"]
     assert len(server.sandbox.signals) == 1
+
+
+def test_success_after_a_known_failure_is_not_called_sent(server):
+    server.signal(CONFIG, False)
+    signal = server.signal(CONFIG, heard_before=True)
+    assert signal.status == "refused"
+    assert "the stack kept the first: this SUCCESS does not count" in signal.error
+
+
+def test_resource_that_is_not_waiting_yet_is_tried_again(server):
+    server.aws.not_waiting.add("Config")
+    assert server.signal(CONFIG).status == "pending"
+
+
+def test_default_id_waits_for_the_metadata_service(server):
+    server.sandbox.intercept = lambda request, _: Reply(503) if "latest" in request.path else None
+    signal = server.signal(CONFIG, id=host.instance_id(), settings=server.settings(server.keys))
+    assert (signal.status, server.calls) == ("pending", [])
 
 
 def test_validation_error_is_final_and_names_the_stack_and_the_resource(server):

@@ -11,6 +11,7 @@ from typing import Any
 from collectagent.compat.cfn import heat_cache, hup_services
 from collectagent.compat.cfn.hup_files import Action
 from collectagent.compat.cfn.hup_paths import plain_time
+from collectagent.compat.cfn.options import IN_ACTION
 from collectagent.compat.setup import without_not_ready
 from collectagent.config.settings import Settings
 from collectagent.metadata.document import Document, as_text, canonical
@@ -83,7 +84,7 @@ class HupHook(Hook):
         names = [f"CFN_{age}_{self._action.place.kind}" for age in ("OLD", "NEW")]
         unset = [*names, *(f"{name}_FILE" for name in names), *SYSTEMD_VARIABLES]
         env = {name: value for name, value in os.environ.items() if name not in unset}
-        env |= command.env
+        env |= {**command.env, IN_ACTION: self.name}
         for name, value in zip(names, self._values(task, scene)):
             if value is not None:
                 env |= self._variables(name, value, space)

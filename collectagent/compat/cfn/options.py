@@ -12,7 +12,11 @@ from typing import Any
 
 from collectagent.config import values
 from collectagent.errors import AgentError, ConfigError
+from collectagent.state.workspace import Workspace
 from collectagent.system import log
+
+IN_ACTION = "COLLECTAGENT_HUP_HOOK"  # In the environment of cfn-hup's actions.
+_PATIENCE = "2m"
 
 
 def make_parser(name: str, usage: str) -> OptionParser:
@@ -25,12 +29,19 @@ def make_parser(name: str, usage: str) -> OptionParser:
     add("--secret-key", help="its secret")
     add("--http-proxy", help="[scheme://][user:password@]host:port")
     add("--https-proxy", help="the same, for https")
-    add("--timeout", default="2m", help="how long to keep trying (default: %default)")
+    add("--timeout", help=f"how long to keep trying (default: {_PATIENCE})")
     return parser
 
 
 def proxies(options: Values) -> dict[str, Any]:
-    return {"http_proxy": options.http_proxy, "https_proxy": options.https_proxy}
+    """In an action of cfn-hup's or in a hook, they are by default those of whoever runs it."""
+    space = Workspace.enclosing()
+    inherited = space.context["settings"] if space else {}
+    return {
+        "http_proxy": options.http_proxy or inherited.get("http_proxy"),
+        "https_proxy": options.https_proxy or inherited.get("https_proxy"),
+        "no_proxy": inherited.get("no_proxy"),
+    }
 
 
 def as_settings(options: Values) -> dict[str, Any]:
@@ -52,7 +63,7 @@ def as_settings(options: Values) -> dict[str, Any]:
 
 def patience(parser: OptionParser, options: Values) -> float:
     try:
-        return values.interval(options.timeout)
+        return values.interval(_PATIENCE if options.timeout is None else options.timeout)
     except ConfigError as error:
         parser.error(f"--timeout: {error}")
 

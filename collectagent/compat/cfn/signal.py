@@ -8,6 +8,8 @@ import time
 from optparse import OptionParser, Values
 from typing import Any
 
+import tenacity
+
 from collectagent.agent import identity, inside
 from collectagent.cloud.aws_instance import Instance
 from collectagent.cloud.client import Cloud
@@ -24,7 +26,10 @@ from collectagent.state.records import Delivery, Signal
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
 from collectagent.system import host
-from collectagent.system.log import mask
+from collectagent.system.log import log, mask
+
+_PATIENCE_IF_THROTTLED = 3600
+_NOVAS_EC2_ID = re.compile(r"i-[0-9a-f]{8}")
 
 
 class _Courier(Courier):
@@ -66,8 +71,7 @@ def _signal(parser: OptionParser, given: Values, url: str) -> int:
     settings = connection.settings("the command line", flags)
     cloud = Cloud(Route.of(settings))
     own_id = given.id or settings.instance_id
-    if not own_id:
-        own_id = host.instance_id() if connection.on_heat else Instance(settings, cloud.http).id()
+    own_id = own_id or _default_id(Instance(settings, cloud.http), connection, patience)
     reason, data = _words_for_heat(given) if heat else _words_for_aws(given, success)
     instance, keep = _keeper(settings)
     signal = address(written, handle, instance)._replace(
@@ -80,15 +84,42 @@ def _signal(parser: OptionParser, given: Values, url: str) -> int:
     # A resource signal is not kept, because the agent lacks this command's credentials.
     keep = keep if url else None
     direct.make_ready([signal], keep)
-    signal = direct.send_now(signal, courier, patience, keep)
+    if_throttled = 0 if given.timeout else _PATIENCE_IF_THROTTLED
+    signal = direct.send_now(signal, courier, patience, keep, if_throttled)
     if signal.status == "not awaited":
-        options.complain(f"Stack {given.stack} is no longer waiting and cannot be signaled")
         return 1 if given.must_be_awaited else 0
-    if signal.status != "sent":
+    if signal.status == "sent":
+        if url and not heat:
+            print(f"CloudFormation signaled successfully with status {signal.outcome}")
+    elif _is_in_action() and (url or signal.status == "refused"):
+        # To fail would be to run the whole action again, at every pass and to no purpose.
+        fate = "is refused" if signal.status == "refused" else "is left to cfn-hup"
+        log.error("%s %s, which does not fail the action: %s", signal.outcome, fate, signal.error)
+    else:
         raise Unavailable(signal.error)
-    if url and not heat:
-        print(f"CloudFormation signaled successfully with {signal.outcome}.")
     return 0
+
+
+def _default_id(instance: Instance, connection: Connection, patience: float) -> str:
+    """A signal under any other id would not count, or would count twice."""
+
+    def ask() -> str:
+        known = host.instance_id() if connection.on_heat else instance.id()
+        return (_NOVAS_EC2_ID.fullmatch(known) and instance.nova_uuid()) or known
+
+    try:
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Unavailable),
+            wait=tenacity.wait_random_exponential(0.25, max=min(patience / 4, 15)),
+            stop=tenacity.stop_after_delay(patience),
+            reraise=True,
+        )(ask)
+    except Unavailable as error:
+        raise Unavailable(f"{error}; or give --id") from None
+
+
+def _is_in_action() -> bool:
+    return options.IN_ACTION in os.environ and Workspace.enclosing() is not None
 
 
 def _keeper(settings: Settings) -> tuple[str, direct.Keeper | None]:

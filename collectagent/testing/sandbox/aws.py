@@ -46,6 +46,8 @@ class Aws:
         self.instance = Instance()
         self.role_is_allowed = True
         self.stack_status = "CREATE_IN_PROGRESS"
+        self.not_waiting: set[str] = set()  # Resources, while the stack is busy with others.
+        self.keeps_first_signal = False  # Even against a FAILURE.
         self.details: dict[str, dict[str, str]] = defaultdict(dict)  # Laid over a resource's own.
         self.throttled = 0  # How many of the next requests are.
         self.clock_ahead = 0.0
@@ -138,7 +140,11 @@ class Aws:
         if not self.stack_status.endswith("_IN_PROGRESS"):
             state = self.stack_status
             raise _invalid(f"Stack {self.arn} is in {state} state and cannot be signaled")
-        if (resource, identity) in self._signalled and status == "SUCCESS":
+        if resource in self.not_waiting:
+            state = self._detail(resource, as_json=False)["ResourceStatus"]
+            raise _invalid(f"Resource {resource} is in {state} state and cannot be signaled")
+        is_replaceable = status == "FAILURE" and not self.keeps_first_signal
+        if (resource, identity) in self._signalled and not is_replaceable:
             raise _invalid(f"Signal with ID {identity} for resource {resource} already exists.")
         self._signalled.add((resource, identity))
         self._stack.on_signal(Received(resource, status == "SUCCESS", identity, None, None, None))

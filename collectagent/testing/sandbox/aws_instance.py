@@ -22,6 +22,7 @@ class Session(NamedTuple):
 class Instance:
     def __init__(self) -> None:
         self.id = f"i-{new_id()[:17]}"
+        self.nova_uuid = ""  # With one, it is a server of OpenStack's.
         self.role = ""  # The name of its role, if it has one.
         self.role_lifetime = 6 * 3600.0  # Of the keys that it hands out from now on.
         self.tokens_required = True  # IMDSv2 only.
@@ -31,6 +32,7 @@ class Instance:
         self.routes = [
             Route("PUT", "/latest/api/token", self._new_token),
             Route("GET", "/latest/(.*)", self._read),
+            Route("GET", "/openstack/2012-08-10/meta_data.json", self._as_nova),
         ]
         self._tokens: set[str] = set()
 
@@ -54,6 +56,9 @@ class Instance:
             "dynamic/instance-identity/signature": self.signature,
         }.get(path)
         return text_reply(200, text) if text else NOT_FOUND
+
+    def _as_nova(self, _request: Request) -> Reply:
+        return json_reply(200, {"uuid": self.nova_uuid}) if self.nova_uuid else NOT_FOUND
 
     def _new_session(self) -> Reply:
         key, token = f"ASIA{new_id()[:16].upper()}", base64.b64encode(secrets.token_bytes(200))

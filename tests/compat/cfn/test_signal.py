@@ -2,6 +2,7 @@ import base64
 import json
 import socket
 import ssl
+import time
 
 import pytest
 import trustme
@@ -29,6 +30,15 @@ def tls(server):
         yield sandbox, authority.cert_pem.bytes()
 
 
+@pytest.fixture
+def pauses(monkeypatch):
+    """Each sleep, which moves the clock on and takes no time."""
+    slept, clock = [], time.monotonic
+    monkeypatch.setattr("time.sleep", slept.append)
+    monkeypatch.setattr("time.monotonic", lambda: clock() + sum(slept))
+    return slept
+
+
 def heard(server):
     return [received.body for received in server.sandbox.signals]
 
@@ -36,7 +46,7 @@ def heard(server):
 @pytest.mark.parametrize("kind", ["aws", "s3"])
 def test_handle_gets_the_flags_as_written(server, run, kind):
     done = run("-e 0 -r 'all set' --data blue -i web1", server.sandbox.new_handle(kind))
-    assert done == (0, "CloudFormation signaled successfully with SUCCESS.\n", "")
+    assert done == (0, "CloudFormation signaled successfully with status SUCCESS\n", "")
     assert heard(server) == [
         {"Status": "SUCCESS", "Reason": "all set", "Data": "blue", "UniqueId": "web1"}
     ]
@@ -45,7 +55,7 @@ def test_handle_gets_the_flags_as_written(server, run, kind):
 
 def test_failure_that_is_delivered_exits_0(server, run):
     url = base64.b64encode(server.sandbox.new_handle("s3").encode()).decode()
-    assert run("-e 1", url) == (0, "CloudFormation signaled successfully with FAILURE.\n", "")
+    assert run("-e 1", url) == (0, "CloudFormation signaled successfully with status FAILURE\n", "")
     assert heard(server)[0]["Reason"] == "Configuration failed."
 
 
@@ -103,6 +113,38 @@ def test_default_id_on_heat_is_stable_differs_between_guests_and_costs_no_reques
     assert not server.instance_requests
 
 
+@pytest.mark.parametrize("stored_by_cloud_init", [False, True])
+def test_default_id_on_nova_is_the_uuid(server, run, stored_by_cloud_init):
+    server.aws.instance.id, server.aws.instance.nova_uuid = "i-0000002a", "nova-uuid"
+    if stored_by_cloud_init:
+        server.move_to_heat()
+        server.write("/var/lib/cloud/data/instance-id", "i-0000002a")
+    run("", server.sandbox.new_handle())
+    assert heard(server)[0]["UniqueId"] == "nova-uuid"
+
+
+@pytest.mark.parametrize("fault", [Reply(503), Reply(429), HANG_UP])
+def test_metadata_service_that_stumbles_is_asked_again(server, run, resource, pauses, fault):
+    faults = [fault] * 3
+    server.sandbox.intercept = lambda request, _: (
+        faults.pop() if faults and request.path.endswith("/instance-id") else None
+    )
+    assert run(resource)[0] == 0
+    assert [received.id for received in server.sandbox.signals] == [server.aws.instance.id]
+
+
+@pytest.mark.parametrize(("vendor", "ids"), [("Amazon EC2\n", []), ("QEMU\n", ["machine-1"])])
+def test_without_a_metadata_service_only_a_server_off_ec2_uses_another_id(
+    server, run, pauses, vendor, ids
+):
+    server.write("/sys/class/dmi/id/sys_vendor", vendor)
+    server.write("/etc/machine-id", "machine-1")
+    server.sandbox.intercept = lambda request, _: HANG_UP if "/latest/" in request.path else None
+    status, _, said = run("", server.sandbox.new_handle())
+    assert [received.id for received in server.sandbox.signals] == ids
+    assert (status, "or give --id" in said) == ((0, False) if ids else (1, True))
+
+
 def test_help_asks_nobody(server, run):
     status, printed, _ = run("--help")
     assert (status, server.sandbox.requests) == (0, [])
@@ -135,13 +177,30 @@ def test_region_comes_from_the_arn(server, run):
 
 def test_stack_that_is_no_longer_waiting_is_told_apart_and_exits_0(server, run, resource):
     server.aws.stack_status = "CREATE_COMPLETE"
-    said = "Stack sandbox is no longer waiting and cannot be signaled\n"
-    assert run(resource) == (0, "", said)
-    assert run(resource, "--must-be-awaited") == (1, "", said)
+    status, printed, said = run(resource)
+    assert (status, printed, len(server.calls)) == (0, "", 1)
+    assert "stack sandbox is in CREATE_COMPLETE state and cannot be signaled" in said
+    assert run(resource, "--must-be-awaited")[0] == 1
 
 
-def test_running_again_succeeds(run, resource):
-    assert [run(resource) for _ in range(2)] == [(0, "", "")] * 2
+def test_resource_that_is_not_waiting_yet_is_no_delivery(server, run, resource, pauses):
+    server.aws.not_waiting.add("Config")
+    status, _, said = run(resource)
+    assert (status, server.sandbox.signals) == (1, [])
+    assert "Error: Config of sandbox is in CREATE_COMPLETE state" in said
+    server.aws.not_waiting.clear()
+    assert (run(resource)[0], len(server.sandbox.signals)) == (0, 1)
+
+
+@pytest.mark.parametrize(("first", "second", "status"), [(0, 0, 0), (1, 0, 0), (0, 1, 1)])
+def test_second_signal_is_told_that_the_first_was_kept(
+    server, run, resource, first, second, status
+):
+    server.aws.keeps_first_signal = True
+    assert run(f"{resource} -e {first}") == (0, "", "")
+    done = run(f"{resource} -e {second}")
+    assert (done[0], len(server.sandbox.signals)) == (status, 1)
+    assert "the stack kept the first" in done[2]
 
 
 def test_validation_error_is_not_retried_and_names_stack_and_resource(server, run, resource):
@@ -150,13 +209,21 @@ def test_validation_error_is_not_retried_and_names_stack_and_resource(server, ru
     assert "stack sandbox is in eu-west-1 and has Web" in said
 
 
-def test_throttling_is_retried_after_random_pauses_that_grow(server, run, resource, monkeypatch):
-    pauses = []
-    monkeypatch.setattr("time.sleep", pauses.append)
-    server.aws.throttled = 12
-    assert run(resource)[:2] == (0, "")
-    assert len(set(pauses)) == 12
-    assert pauses[0] <= 0.25 < max(pauses) <= 15
+def test_long_throttling_is_outlasted_with_few_requests(server, run, resource, pauses):
+    def throttle(*_):
+        server.aws.throttled = int(sum(pauses) < 600)
+
+    server.sandbox.intercept = throttle
+    assert (run(resource)[:2], len(server.sandbox.signals)) == ((0, ""), 1)
+    assert len(set(pauses)) == len(pauses) < 63  # AWS's tool would make about as many.
+    assert pauses[0] <= 2 < max(pauses) <= 30
+
+
+@pytest.mark.parametrize(("flag", "seconds"), [("", 3600), ("--timeout 60", 60)])
+def test_endless_throttling_is_given_up(server, run, resource, pauses, flag, seconds):
+    server.aws.throttled = 10**6
+    assert run(f"{resource} {flag}")[0] == 1
+    assert 0.5 * seconds < sum(pauses) <= seconds + 30
 
 
 def test_handle_outlasts_a_reset_and_a_503(server, run, monkeypatch):
