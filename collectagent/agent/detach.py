@@ -20,51 +20,86 @@ from collectagent.system.log import Formatter, log
 _LOG_BYTES = 4 * 2**20
 
 
+class AlreadyRunning(ConfigError):
+    pass
+
+
+class PidFile:
+    """Locked for as long as it is held, so a file left by a crash is in nobody's way."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        while True:
+            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+            try:
+                self.lock()
+            except AlreadyRunning:
+                os.close(self.descriptor)
+                raise
+            if self.is_in_place:  # Its last holder may have removed it meanwhile.
+                return
+            os.close(self.descriptor)
+
+    @property
+    def recorded(self) -> str:
+        return os.pread(self.descriptor, 16, 0).decode(errors="replace").strip()
+
+    @property
+    def is_in_place(self) -> bool:
+        return os.fstat(self.descriptor).st_nlink > 0
+
+    def lock(self) -> None:
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise self.taken() from None
+
+    def taken(self) -> AlreadyRunning:
+        return AlreadyRunning(f"already running as process {self.recorded}, says {self.path}")
+
+    def remove(self) -> None:
+        if self.is_in_place:
+            self.path.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        os.ftruncate(self.descriptor, 0)
+        os.write(self.descriptor, b"%d\n" % os.getpid())
+        try:
+            yield
+        finally:
+            self.remove()
+
+
 def detach(work: Callable[[], int], pidfile: Path, log_file: Path, umask: int = 0o022) -> int:
-    """Returns in the caller once the pid is in its file, and in the daemon when the work ends."""
-    installation.own_command()  # Found while the working directory is still the caller's.
     try:
-        held = lock_pidfile(pidfile)
+        held = PidFile(pidfile)
         handler = PrivateLog(log_file, maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"cannot write {explain(error)}: choose another path") from None
+    handler.setFormatter(Formatter(sys.stderr))
+    return in_background(work, held, handler, umask)
+
+
+def in_background(
+    work: Callable[[], int], held: PidFile, handler: logging.FileHandler, umask: int
+) -> int:
+    """Returns in the caller once the pid is in its file, and in the daemon when the work ends."""
+    installation.own_command()  # Found while the working directory is still the caller's.
     started, announce = os.pipe()
     if child := os.fork():
         os.close(announce)
         os.waitpid(child, 0)
         if not os.read(started, 1):
-            raise ConfigError(f"the daemon did not start: see {log_file}")
+            raise ConfigError(f"the daemon did not start: see {handler.baseFilename}")
         return Exit.OK
-    keep = [held, announce, handler.stream]
+    keep = [held.descriptor, announce, handler.stream]
     with daemon.DaemonContext(umask=umask, detach_process=True, files_preserve=keep, signal_map={}):
-        handler.setFormatter(Formatter(sys.stderr))
         log.handlers = [handler]
-        with recording_pid(held, pidfile):
+        with held.recording():
             os.write(announce, b".")
             os.close(announce)
             return work()
-
-
-@contextlib.contextmanager
-def recording_pid(held: int, pidfile: Path) -> Iterator[None]:
-    """`held` is from `lock_pidfile`."""
-    os.ftruncate(held, 0)
-    os.write(held, b"%d\n" % os.getpid())
-    try:
-        yield
-    finally:
-        pidfile.unlink(missing_ok=True)
-
-
-def lock_pidfile(pidfile: Path) -> int:
-    """The lock dies with its holder, so a file left by a crash is in nobody's way."""
-    held = os.open(pidfile, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
-    try:
-        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        pid = os.read(held, 16).decode(errors="replace").strip()
-        raise ConfigError(f"already running as process {pid}, says {pidfile}") from None
-    return held
 
 
 class PrivateLog(logging.handlers.RotatingFileHandler):

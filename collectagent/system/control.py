@@ -63,6 +63,10 @@ class Control:
             self._next_beat = time.monotonic() + self._beat_every
             self.notify("WATCHDOG=1")
 
+    def grace(self, usual: float) -> float:
+        """How long after a stop the running program may go on. Asked while it does."""
+        return usual
+
     def allow(self, seconds: float) -> None:
         """Stretch the watchdog over a wait that has a deadline but cannot beat."""
         if self._beat_every:

@@ -81,13 +81,13 @@ def _supervise(
     control: Control,
     tick: Callable[[], object],
 ) -> Result:
-    timeout_at, stop_at = time.monotonic() + command.timeout, math.inf
+    timeout_at, stopped_at = time.monotonic() + command.timeout, math.inf
     ask_at, cancelled = time.monotonic() + _ASK_EVERY, False
     while (status := child.poll()) is None:
         now = time.monotonic()
         if control.stopping:
-            stop_at = min(stop_at, now + command.grace)
-        if cancelled or now >= min(timeout_at, stop_at):
+            stopped_at = min(stopped_at, now)
+        if cancelled or now >= min(timeout_at, stopped_at + control.grace(command.grace)):
             control.allow(2 * groups.TERM_TO_KILL)
             groups.end_group(child.pid, pipes.pump)
             # Whatever it exited with after TERM, it did not finish its work.

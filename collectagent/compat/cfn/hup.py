@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
-import os
 import sys
 from optparse import OptionParser, Values
 from pathlib import Path
 
 from collectagent.agent.cycle import Agent, Mode
-from collectagent.agent.detach import PrivateLog, detach, lock_pidfile, recording_pid
-from collectagent.agent.run import converge, serve
+from collectagent.agent.run import converge
 from collectagent.agent.schedule import Outcome
-from collectagent.compat.cfn import options
+from collectagent.compat.cfn import hup_daemon, options
 from collectagent.compat.cfn.connection import Connection
+from collectagent.compat.cfn.hup_log import open_log
 from collectagent.compat.cfn.hup_setup import HupSetup
 from collectagent.config.loader import Loader
 from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.system.control import Control
-from collectagent.system.files import explain, make_directory
-from collectagent.system.host import system_path
-from collectagent.system.log import Formatter, log
-
-_LOG = "/var/log/cfn-hup.log"
-_PID = "/var/run/cfn-hup.pid"
-
-
-class _LogFile(PrivateLog):
-    def format(self, record: logging.LogRecord) -> str:
-        return Formatter(self.stream or sys.stderr).format(record)  # Rotation replaces the stream.
+from collectagent.system.log import log
 
 
 class _OnePass(Agent):
@@ -73,54 +61,27 @@ def _point_to_report(given: Values, state_dir: str | None, command: str) -> int:
 
 
 def _run_with_log(given: Values, state_dir: str | None, patience: float) -> int:
-    file = _log_file()
-    log.handlers += file
+    hup_daemon.leave_enclosing_run()
+    heat = Connection().dialect == "heat"
+    one_pass = not given.foreground and (given.no_daemon or heat)
     try:
-        return _run(given, state_dir, patience)
-    except AgentError as error:
-        log.handlers = file or [logging.NullHandler()]  # The caller prints it.
-        log.error("%s", error)
-        raise
-
-
-def _run(given: Values, state_dir: str | None, patience: float) -> int:
-    one_pass = not given.foreground and (given.no_daemon or Connection().dialect == "heat")
-    if one_pass and not sys.stderr.isatty():
-        log.handlers = log.handlers[-1:]  # Only the file, or cron would mail every line.
-    setup = HupSetup(given.config, state_dir, one_pass=one_pass)
-    if setup.config.verbose:
-        log.setLevel(logging.DEBUG)
-    if one_pass:
+        file = open_log(heat=heat)
+    except ConfigError:
+        if not (one_pass or given.foreground):
+            raise
+        file = None  # Standard error is all there is.
+    if file:
+        is_quiet = one_pass and not sys.stderr.isatty()  # Or cron would mail every line.
+        log.handlers = [file] if is_quiet else [*log.handlers, file]
+    try:
+        setup = HupSetup(given.config, state_dir, one_pass=one_pass)
+        if setup.config.verbose:
+            log.setLevel(logging.DEBUG)
+        if not one_pass:
+            return hup_daemon.run(setup, None if given.foreground else file)
         status = converge(_OnePass(setup, Control(), Mode(once=True)), patience)
         return status if status > 128 else 0  # Scripts rely on 0 even after a failure.
-    pid_file = system_path(_PID)
-    with contextlib.suppress(OSError):
-        make_directory(pid_file.parent, 0o755)
-    agent = Agent(setup, Control())
-    # The usual units start it as Type=simple, and count on it to notice that.
-    if given.foreground or os.getppid() == 1:
-        return _stay(agent, pid_file, setup.config.umask)
-    for handler in log.handlers:
-        handler.close()  # The daemon opens the file anew.
-    return detach(lambda: serve(agent), pid_file, system_path(_LOG), setup.config.umask)
-
-
-def _stay(agent: Agent, pid_file: Path, umask: int) -> int:
-    try:
-        held = lock_pidfile(pid_file)
-    except OSError as error:
-        raise ConfigError(f"cannot write {explain(error)}: run as root") from None
-    with recording_pid(held, pid_file):
-        os.umask(umask)
-        os.chdir("/")
-        return serve(agent)
-
-
-def _log_file() -> list[logging.Handler]:
-    """Empty if it cannot be written. Then standard error is all there is."""
-    path = system_path(_LOG)
-    try:
-        make_directory(path.parent, 0o755)
-        return [_LogFile(path, maxBytes=4 * 2**20, backupCount=1, encoding="utf-8")]
-    except OSError:
-        return []
+    except AgentError as error:
+        log.handlers = [file or logging.NullHandler()]  # The caller prints it.
+        log.error("%s", error)
+        raise

@@ -5,12 +5,14 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
 from tests import harness
+from tests.cloud.proxy import Proxy
 from tests.compat.cfn.hup import RECORD
 from tests.harness import COMMAND, eventually, is_running
 
@@ -49,7 +51,8 @@ def test_daemon_detaches_polls_reloads_and_stops(server, guest, hup):
     pid = int(pid_file.read_text())
     try:
         eventually(lambda: hup.recorded == ["hook unset 1", "0027 /"])
-        assert f"already running as process {pid}" in guest.run("cfn-hup", expect=1).stderr
+        assert f"already running as process {pid}" in guest.run("cfn-hup").stderr
+        assert int(pid_file.read_text()) == pid
         hup.hook("late")
         os.kill(pid, signal.SIGHUP)
         eventually(lambda: "late unset 1" in hup.recorded)
@@ -58,6 +61,56 @@ def test_daemon_detaches_polls_reloads_and_stops(server, guest, hup):
     eventually(lambda: not is_running(pid))
     assert not pid_file.exists()
     assert "hook late succeeded" in hup.log
+
+
+def test_action_whose_handle_has_expired_is_not_run_again(server, guest, hup):
+    hup.hook(action=f'{RECORD}; cfn-signal -e $? "$CFN_NEW_METADATA"')
+    server.sandbox.metadata = {"a": server.sandbox.new_handle(age=3600)}
+    for _ in range(2):
+        guest.run("cfn-hup", "--no-daemon")
+    assert len(hup.recorded) == 1
+    assert "SUCCESS is refused" in hup.log and "most likely expired" in hup.log
+
+
+def test_actions_tools_use_the_proxy_of_the_file(server, guest, hup):
+    where = f"--stack {server.aws.arn} --url {server.aws.url} --resource Config"
+    hup.hook(action=f'cfn-signal "$(cfn-get-metadata {where} -k a)"')
+    server.sandbox.metadata = {"a": (handle := server.sandbox.new_handle("s3"))}
+    with Proxy() as proxy:
+        hup.configure(f"http-proxy={proxy.origin}")
+        guest.run("cfn-hup", "--no-daemon")
+    assert [r.path for r in proxy.requests] == [server.aws.url] * 2 + [handle.split("?")[0]]
+
+
+def test_restart_from_an_action_lets_it_finish_and_leaves_one_daemon(server, guest, hup):
+    """As Ubuntu's init script does it, and for longer than any stop would be allowed."""
+    pid_file = server.path("/var/run/cfn-hup.pid")
+    server.write("/etc/collectagent/collectagent.yaml", "stop_grace: 0\n")
+    hup.configure("interval=0.1s")
+    restart = f"kill $(cat {pid_file}); cfn-hup && sleep 5.2 && echo finished >> %(record)s"
+    hup.hook("restart", action=restart)
+    hup.hook("then", path="Config.Metadata.b", action=f"{RECORD}; echo $PATH >> %(record)s")
+    server.sandbox.metadata = {"a": 1}
+    guest.run(command="cfn-hup")
+    first = int(pid_file.read_text())
+    try:
+        eventually(lambda: not is_running(first))
+        server.sandbox.metadata = {"a": 1, "b": 2}
+        eventually(lambda: len(hup.recorded) == 3)
+        assert hup.recorded[:2] == ["finished", "then unset 2"]
+        assert hup.recorded[2].count("/collectagent/run/") == 1  # Nothing of the restarting action's.
+    finally:
+        os.kill(second := int(pid_file.read_text()), signal.SIGTERM)
+    eventually(lambda: not is_running(second))
+
+
+def test_real_tool_that_is_running_is_left_alone(server, guest, hup):
+    hup.hook()
+    script = server.write("/real/cfn-hup", "import time; time.sleep(600)")
+    real = guest.start(script, command=sys.executable)
+    pid_file = Path(server.write("/var/run/cfn-hup.pid", f"{real.pid}\n"))
+    assert f"the real tool is already running as process {real.pid}" in guest.run("cfn-hup").stderr
+    assert (pid_file.read_text(), server.sandbox.requests) == (f"{real.pid}\n", [])
 
 
 def test_foreground_survives_kill_9_as_one_instance_without_firing_again(server, guest, hup):

@@ -1,6 +1,7 @@
 import json
 import os
 import pwd
+import re
 import threading
 
 import pytest
@@ -237,8 +238,17 @@ def test_pass_prints_nothing_and_its_log_and_state_keep_secrets(server, hup, cap
     hup.run(password="marker-secret")
     assert capfd.readouterr() == ("", "")
     assert '{"password": "***"}' in hup.log and "AWSSecretKey=***" in hup.log
-    made = [server.path("/var/log/cfn-hup.log"), *server.path("/var/lib/cfn-hup").rglob("*")]
+    made = [path for path in server.path("/var/lib/collectagent").rglob("*") if path.is_file()]
     assert {path.stat().st_mode & 0o077 for path in made} == {0}
+
+
+def test_log_is_readable_and_parsable_as_the_real_one_is(server, hup):
+    hup.hook(action="printf 'a\\\\nb\\\\rc'; false")
+    os.umask(0o077)
+    hup.run(a=1)
+    assert server.path("/var/log/cfn-hup.log").stat().st_mode & 0o777 == 0o644
+    form = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3} \[([A-Z]+)\] .+"
+    assert {re.fullmatch(form, line)[1] for line in hup.log.splitlines()} >= {"INFO", "ERROR"}
 
 
 @pytest.mark.parametrize("flags", [["--no-daemon"], ["--foreground"], []])
