@@ -29,7 +29,7 @@ from collectagent.metadata.document import Document
 from collectagent.signals.postman import BRIEFLY, Postman
 from collectagent.state.store import Store
 from collectagent.steps.launcher import Launcher
-from collectagent.steps.step import SLOT, Ending, Scene, Task
+from collectagent.steps.step import REBOOT, SLOT, Ending, Scene, Task
 from collectagent.system import process
 from collectagent.system.control import Control
 from collectagent.system.files import version_of
@@ -231,6 +231,7 @@ class Agent:
                 self.chronicle.note_run(task, self.ledger.end(task, scene, ending), 0)
                 self._runs[task.step.label] += 1
                 return
+        self._runs[REBOOT] += 1
         self.ledger.reboot_is_ordered()
 
     def _watch_expiry(self, *tasks: Task) -> None:

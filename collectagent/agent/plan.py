@@ -292,7 +292,7 @@ def _reboot(state: State, facts: Facts, tasks: Sequence[Task]) -> Task | None:
     if ordered and ordered.boot == now.boot and now.since(ordered) < _ASK_AGAIN_TO_REBOOT:
         return None
     asking = (task for task in tasks if task.rebooting and task.held == REBOOT)
-    return None if facts.stopping else next(asking, None)
+    return None if facts.stopping or REBOOT in facts.runs else next(asking, None)
 
 
 def _wake_in(facts: Facts, tasks: Sequence[Task]) -> float:
