@@ -58,7 +58,7 @@ class Agent:
         self.metrics = MetricsFile(setup, self.ledger, looker, self.mode)
         self._launcher = Launcher(self.store, control, self)
         self._postman = Postman(self.store, control, setup.courier)
-        self._slots = Slots(self.ledger, control)
+        self._slots = Slots(self.ledger, control, self._poll)
         self._complaints = Complaints()
         self._runs: Counter[str] = Counter()
         self._next_poll = 0.0
@@ -134,8 +134,6 @@ class Agent:
         self.store.note_poll()
         self._collector.acknowledge()
         self._postman.new_round()
-        if is_fresh(state):
-            self._slots.have_polled()
         interval = self.settings.polling_interval
         self._next_poll = time.monotonic() + interval * random.uniform(0.9, 1.1)
 
@@ -156,14 +154,13 @@ class Agent:
     def _act(self, plan: Plan) -> bool:
         """Whether anything has happened that calls for a new decision."""
         if not self.mode.dry and self._slots.follow(self.facts, plan):
-            if any(slot.status == "taken" for slot in self.ledger.state.slots):
-                self._poll()
             return True
         is_last = not (plan.next or plan.reboot)
         has_delivered = self._deliver(math.inf if is_last and self.mode.once else BRIEFLY)
         if any(task.held == SLOT for task in plan.tasks):
             self._watch_expiry(*(task for task in plan.tasks if task.reason))
             self._postman.meanwhile()
+            self._postman.watch_expiry(())
         if plan.reboot and self.facts.scene:
             self._reboot(plan.reboot, self.facts.scene)
         elif plan.next and self.facts.scene:
@@ -268,7 +265,7 @@ class Agent:
         return inside.context(self.settings, self.ledger.state, handles)
 
     def may_change(self, task: Task) -> bool:
-        return task.routine or may_change(self.ledger.state, self.facts)
+        return may_change(self.ledger.state, self.facts, task)
 
     def about_to_change(self, undo: Document | None = None) -> None:
         self.ledger.about_to_change(undo, disrupts=True)

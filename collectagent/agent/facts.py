@@ -14,6 +14,7 @@ from collectagent.config.settings import Rollout, Settings
 from collectagent.errors import AgentError
 from collectagent.metadata.deployments import Deployment
 from collectagent.metadata.document import Document
+from collectagent.rollout.semaphore import is_same_group
 from collectagent.signals.outbox import Listener, listeners
 from collectagent.state.records import Pause, Signal, State
 from collectagent.state.store import PAUSE, Store, deployment_signal_key, marker_key
@@ -89,9 +90,10 @@ class Observer:
         self._views = views
         self._mode = mode
         self._listening: tuple[object, tuple[dict[str, Listener], str]] = None, ({}, "")
+        self._grouped: tuple[object, Rollout | None] = None, None
         self._marks: dict[Path, tuple[object, str]] = {}
 
-    def observe(self, state: State, time: float) -> Facts:
+    def observe(self, state: State, time: float, *, last_good: bool = False) -> Facts:
         store, settings, looking = self._store, self._setup.settings(state), self._mode.looking
         learn_secrets(settings)
         facts = Facts(
@@ -110,7 +112,7 @@ class Observer:
         if not (newest := self._views.newest(state, settings)):
             return facts
         view, listed = newest, self._setup.deployments(newest)
-        if state.rejected and (good := state.good):
+        if (state.rejected or last_good) and (good := state.good):
             view = self._views.stored(settings, good.snapshot, good.sources) or newest
         secrets.learn("in force", view.document)
         steps, scripts = list(self._setup.steps(settings)), self._scripts(listed, facts)
@@ -158,12 +160,10 @@ class Observer:
         return False
 
     def _group(self, state: State, settings: Settings) -> Rollout | None:
-        """A change to the metadata is no reason to skip its own turn, or to widen its group."""
-        if state.good and state.good.block != state.block:
-            applied = self._setup.settings(replace(state, block=state.good.block)).rollout
-            if applied.etcd or applied.group:
-                return applied
-        return settings.rollout if settings.rollout.etcd or settings.rollout.group else None
+        """Not worked out each second, since loading settings repeats their warnings."""
+        if self._grouped[0] != (key := (settings, state.good and state.good.block)):
+            self._grouped = key, group_in_force(self._setup, state)
+        return self._grouped[1]
 
     def _recall(self, snapshot: str) -> Document | None:
         return self._store.snapshots.get(snapshot, hold=False)
@@ -173,3 +173,15 @@ class Observer:
         if target not in self._marks or self._marks[target][0] != version:
             self._marks[target] = version, templates.mark_on_disk(target)
         return self._marks[target][1]
+
+
+def group_in_force(setup: Setup, state: State) -> Rollout | None:
+    """A change to the metadata cannot skip its own turn, nor widen the group for itself."""
+    newest = setup.settings(state).rollout
+    if state.good and state.good.block != state.block:
+        applied = setup.settings(replace(state, block=state.good.block)).rollout
+        if is_same_group(applied, newest):  # The old password may have been revoked.
+            newest = newest._replace(at_once=min(newest.at_once, applied.at_once))
+        elif applied.etcd and applied.group:
+            return applied
+    return newest if newest.etcd or newest.group else None

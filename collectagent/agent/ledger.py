@@ -136,6 +136,9 @@ class Ledger:
             if facts.scene and self._meet(facts, facts.scene):
                 continue
             plan = decide(self.state, facts)
+            if plan.boot_first and not (plan.reject or plan.retry):
+                facts = observer.observe(self.state, facts.time, last_good=True)._replace(**known)
+                plan = decide(self.state, facts)
             if not (plan.reject or plan.retry):
                 return facts, plan
             self.state.rejected = None if plan.retry else plan.reject

@@ -41,6 +41,7 @@ class Plan(NamedTuple):
     reboot: Task | None = None  # For which `reboot_command` is to be run now.
     reject: Rejection | None = None  # To be rolled back, before anything else is done.
     retry: bool = False  # The rejected version is to be tried again, likewise.
+    boot_first: bool = False  # A boot is to be finished on the last good data, likewise.
     settled: bool = False  # Every step has passed on the newest data.
     slot: Literal["", "take", "keep"] = ""  # In the rollout. Any other is to be freed.
     doing: Verdict | None = None  # What to tell the group; it is no success if it has failed.
@@ -58,7 +59,13 @@ def decide(state: State, facts: Facts) -> Plan:
     if not (scene := facts.scene):
         # Without a view, nothing shows that the steps are still up to date.
         held = [k for k, s in signals.items() if s.success and not (s.deployment or s.author)]
-        return Plan(report.of(state, facts, (), signals), withdraw=strangers, withhold=held)
+        return Plan(
+            report.of(state, facts, (), signals),
+            slot=_slot(state, facts, (), None),
+            doing=_doing(state, (), None),
+            withdraw=strangers,
+            withhold=held,
+        )
 
     tasks = _tasks(state, facts, scene)
     failure = _failure(state, facts, tasks)
@@ -80,6 +87,7 @@ def decide(state: State, facts: Facts) -> Plan:
         reboot=_reboot(state, facts, tasks),
         reject=reject,
         retry=_is_retried(state, facts),
+        boot_first=_boots_first(state, facts, tasks),
         settled=not (due or state.rejected or facts.cloud_init),
         slot=slot,
         doing=_doing(state, tasks, verdict) if slot else None,
@@ -98,7 +106,7 @@ def _tasks(state: State, facts: Facts, scene: Scene) -> list[Task]:
     tasks = [step.assess(state.cursors.get(step.label) or Cursor(), scene) for step in facts.steps]
     everything = PAUSE if facts.pause else CLOUD_INIT if facts.cloud_init else ""
     everything = everything or (REBOOT if any(task.rebooting for task in tasks) else "")
-    may_disrupt, first, held = may_change(state, facts), "", []
+    first, held = "", []
     for task in tasks:
         step, runs = task.step, facts.runs.get(task.step.label, 0)
         if task.reason and not task.held:
@@ -110,19 +118,34 @@ def _tasks(state: State, facts: Facts, scene: Scene) -> list[Task]:
                 task = task._replace(wait=math.inf)
             elif runs and not step.at_most_once and (runs >= MOST_RUNS or _is_same_try(task)):
                 task = task._replace(wait=max(task.wait, 1e-3))  # Not before the next cycle.
-            elif task.disrupts and not (task.wait or may_disrupt):
-                task = task._replace(held=SLOT)
+            elif task.disrupts and not (task.wait or may_change(state, facts, task)):
+                # A server that cannot poll could not use a slot, and would keep it from the rest.
+                task = task._replace(held=SLOT if is_fresh(state) else SOURCES)
         if task.reason and step.in_line:
             first = first or step.label
         held.append(task)
     return held
 
 
-def may_change(state: State, facts: Facts) -> bool:
-    """A first boot needs no slot, a rollback must not wait for one, and `--force` overrides."""
-    has_slot = any(slot.status in ("ready", "changing") for slot in state.slots)
+def may_change(state: State, facts: Facts, task: Task) -> bool:
+    """A boot needs no slot, a rollback must not wait for one, and `--force` overrides."""
+    statuses = {slot.status for slot in state.slots}
+    has_slot = "changing" in statuses or ("ready" in statuses and is_fresh(state))
     is_free = not (facts.group and state.good) or facts.mode.force or facts.mode.dry
-    return bool(has_slot or is_free or state.rejected)
+    is_rollback = state.rejected and task.reason not in ("rerun", "drift")
+    return bool(has_slot or is_free or is_rollback or task.routine)
+
+
+def _boots_first(state: State, facts: Facts, tasks: Sequence[Task]) -> bool:
+    """A server that reboots before its turn must come up, and without the change that waits."""
+    booting = [
+        task.cursor.status
+        for task in tasks
+        if "boot" in task.step.on and task.cursor.boot not in ("", facts.now.boot)
+    ]
+    if not booting or {"failed", "not ready"}.intersection(booting):  # New data may be its cure.
+        return False
+    return any(t.reason and t.disrupts and not may_change(state, facts, t) for t in tasks)
 
 
 def is_fresh(state: State) -> bool:
@@ -264,11 +287,13 @@ def _slot(
 ) -> Literal["", "take", "keep"]:
     """A server that has begun to change keeps its slot until it is healthy on the newest data."""
     statuses = {slot.status for slot in state.slots}
-    if "changing" in statuses:
+    if statuses & {"changing", "lost"}:
         return "" if verdict and verdict.success else "keep"
+    if facts.stopping:
+        return ""
     if any(task.held == SLOT for task in tasks):
         return "take"
-    is_about_to = any(task.disrupts and task.ready for task in tasks)
+    is_about_to = any(task.ready and not task.step.at_most_once for task in tasks)
     return "keep" if "ready" in statuses and is_about_to else ""
 
 

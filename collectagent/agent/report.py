@@ -161,16 +161,25 @@ def _rollout(state: State, facts: Facts, tasks: Sequence[Task]) -> Iterator[Item
         return Item("rollout", slot.group["group"], status, slot.detail, slot.at, trouble)
 
     is_waiting = any(task.held == SLOT for task in tasks)
+    has_failed = state.rejected or any(task.has_failed for task in tasks)  # Other items say so.
+    passed_over = ("freeing",) if is_waiting else ("freeing", "asked")
+    kept = [slot for slot in state.slots if slot.status not in passed_over]
+    if is_waiting and facts.group and not kept:
+        yield Item("rollout", facts.group.group, "waiting for a slot", trouble=Exit.NOT_READY)
+    for slot in kept:
+        status = "holding a slot" if slot.status in ("ready", "changing") else "waiting for a slot"
+        yield item(slot, status, Exit.OK if has_failed else Exit.NOT_READY)
     for slot in state.slots:
         if slot.status == "freeing":
-            is_ours = facts.group is not None and facts.group.group == slot.group["group"]
-            yield item(slot, "freeing its slot", Exit.NOT_READY if is_ours else Exit.OK)
-        elif slot.status != "asked":
-            yield item(slot, "holding a slot", Exit.NOT_READY if not state.rejected else Exit.OK)
-        elif is_waiting:
-            yield item(slot, "waiting for a slot", Exit.NOT_READY)
-    if is_waiting and facts.group and not state.slots:
-        yield Item("rollout", facts.group.group, "waiting for a slot", trouble=Exit.NOT_READY)
+            trouble = Exit.NOT_READY if _must_be_freed(slot, facts) else Exit.OK
+            yield item(slot, "freeing its slot", trouble)
+
+
+def _must_be_freed(slot: Slot, facts: Facts) -> bool:
+    """`--force` is for when etcd is down, and the etcd of an earlier group may be gone for good."""
+    group = facts.group
+    is_current = group and (group.group, [*group.etcd]) == (slot.group["group"], slot.group["etcd"])
+    return slot.status == "freeing" and bool(is_current) and not facts.mode.force
 
 
 def _source(name: str, reading: Reading, facts: Facts) -> Item:
@@ -241,7 +250,7 @@ def _waits(state: State, facts: Facts, tasks: Sequence[Task], unsent: list[Signa
             waits.append(first.held or first.step.label)
     elif facts.cloud_init:
         waits.append("cloud-init to finish")
-    if facts.group and any(slot.status == "freeing" for slot in state.slots):
+    if any(_must_be_freed(slot, facts) for slot in state.slots):
         waits.append("etcd to free this server's slot")
     return waits + [f"{signal.label} to accept {signal.outcome}" for signal in unsent]
 

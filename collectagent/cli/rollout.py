@@ -7,7 +7,9 @@ import contextlib
 import json
 from typing import Any
 
+from collectagent.agent.facts import group_in_force
 from collectagent.agent.looking import look
+from collectagent.agent.slots import group_of
 from collectagent.cli import display, options
 from collectagent.cli.parser import Parser, shown
 from collectagent.cloud.route import Route
@@ -37,12 +39,15 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.release:
         _parse_release(arguments)
     seen = look(options.loader(arguments))
-    settings = seen.settings._replace(instance_id=seen.state.instance)
-    if not (settings.rollout.etcd and settings.rollout.group):
+    # A holder may have left the group, and the newest metadata may name another.
+    held = [group_of(slot) for slot in seen.state.slots if slot.status == "changing"]
+    group = held[0] if held else group_in_force(seen.setup, seen.state)
+    if not (group and group.etcd and group.group):
         raise ConfigError(
             "this server is in no group: that needs rollout.etcd and rollout.group, "
             "in the settings file or in metadata that the agent has polled"
         )
+    settings = seen.settings._replace(instance_id=seen.state.instance, rollout=group)
     with contextlib.closing(Semaphore(settings.rollout, Route.of(settings))) as semaphore:
         if arguments.release:
             _release(semaphore, arguments.id, settings.rollout.group)

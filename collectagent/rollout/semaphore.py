@@ -113,5 +113,11 @@ def limit(holders: tuple[Holder, ...], at_once: int) -> int:
     return min([at_once, *(holder.at_once for holder in holders if holder.at_once)])
 
 
+def is_same_group(one: Rollout, other: Rollout) -> bool:
+    """Lists of URLs that have one in common lead to one cluster."""
+    is_same_etcd = one.etcd == other.etcd or not set(one.etcd).isdisjoint(other.etcd)
+    return is_same_etcd and one.group == other.group
+
+
 def _revisions(entries: Mapping[str, Entry], *keys: str) -> dict[str, int]:
     return {key: entries[key].revision if key in entries else 0 for key in keys}

@@ -94,7 +94,7 @@ class Slot:
     """A place in a rollout. It is recorded before etcd is asked, so no crash can forget one."""
 
     group: Document  # The settings that reach it.
-    status: Literal["asked", "taken", "ready", "changing", "freeing"] = "asked"
+    status: Literal["asked", "ready", "changing", "lost", "freeing"] = "asked"
     detail: str = ""  # Who holds the group's slots, or why etcd does not answer.
     at: float = 0
 

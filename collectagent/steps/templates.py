@@ -58,7 +58,7 @@ class Templates(Step):
             task = task._replace(reason="drift")
         return task._replace(
             changed_files=sorted({*drifted, *cursor.attempted_files}),
-            disrupts=cursor.memo.get("stood back") == self._input(scene),
+            disrupts=not task.routine and cursor.memo.get("stood back") == self._input(scene),
         )
 
     def rehearse(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:

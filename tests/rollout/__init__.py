@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.rollout.contract")
+pytest.register_assert_rewrite("tests.rollout.contract", "tests.rollout.group")

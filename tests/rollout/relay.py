@@ -17,7 +17,7 @@ class Relay:
         self.paths = []
         self.on_write = None
         self.delayed = []
-        self._upstream = urlsplit(upstream).netloc
+        self._upstream = upstream
         self._server = Sandbox(record=False)
         self._server.intercept = self._answer
         self.url = self._server.origin
@@ -44,11 +44,15 @@ class Relay:
 
     def _answer(self, request, _connection):
         def deliver():
-            with contextlib.closing(http.client.HTTPConnection(self._upstream, timeout=30)) as etcd:
-                etcd.request("POST", request.target, request.body, dict(request.headers))
-                reply = etcd.getresponse()
-                return Reply(reply.status, reply.read())
+            return forward(request, self._upstream)
 
         self.paths.append(request.path)
         fate = self.on_write if request.path.endswith("/txn") else None
         return fate(deliver) if fate else deliver()
+
+
+def forward(request, url):
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=30)) as etcd:
+        etcd.request("POST", request.target, request.body, dict(request.headers))
+        reply = etcd.getresponse()
+        return Reply(reply.status, reply.read())
