@@ -1,11 +1,17 @@
 """The manual's commands and examples are run, and its links and quotations are followed."""
 
+import contextlib
 import re
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
 
+from collectagent.agent.cycle import Agent, Mode
+from collectagent.agent.setup import Setup
+from collectagent.config.loader import Loader
+from collectagent.system.control import Control
 from tests.harness import COMMAND, eventually
 
 PROJECT = Path(__file__).parents[1]
@@ -62,6 +68,35 @@ def test_the_operators_commands_run(shell, server, sandbox):
     printed = shell("".join(blocks("docs/operating.md", "sh"))).stdout
     assert "\n8080\n" in printed
     assert [signal.data for signal in sandbox.signals] == ["", "blue"]
+
+
+def test_the_safe_changes_page_works_as_it_is_written(shell, server, tmp_path):
+    page = (PROJECT / "docs/safe-changes.md").read_text()
+    for name, text in re.findall(r"<!-- file: (\S+) -->\n```\w*\n(.*?)```", page, re.S):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    assert "1 passed" in shell("pytest test_rollback.py").stdout
+    assert "on_failure" in shell("collectagent check --config collectagent.yaml").stdout
+    [pause] = (block for block in blocks("docs/safe-changes.md", "sh") if "pause" in block)
+    assert shell(pause).stdout.endswith("resumed\n")
+
+
+def test_a_kind_of_step_can_be_added_as_the_architecture_says(server, sandbox, monkeypatch):
+    [code] = blocks("docs/architecture.md", "python")
+    module = server.write("/sysctl.py", code)
+    step = runpy.run_path(str(module))["Sysctl"](watch=(("sysctl",),), on=("change", "boot"))
+    fake = '#!/bin/sh\necho "$3" >> "$COLLECTAGENT_ROOT/set"; [ "$3" != a=bad ]\n'
+    server.configure(on_failure="rollback")
+    monkeypatch.setenv("PATH", str(server.write("/bin/sysctl", fake, 0o755).parent))
+    monkeypatch.setenv("COLLECTAGENT_ROOT", str(server.root))
+    monkeypatch.setattr(Setup, "steps", lambda *_: [step])
+    for value in ("good", "good", "bad"):
+        sandbox.metadata = {"sysctl": {"a": value}, "completion-handle": sandbox.new_handle()}
+        with contextlib.closing(Agent(Setup(Loader()), Control(), Mode(once=True))) as agent:
+            agent.cycle()
+    assert server.path("set").read_text().split() == ["a=good", "a=bad", "a=good"]
+    assert sandbox.signals[-1].reason.startswith("sysctl exited with status 1")
 
 
 def test_the_demo_tells_its_story(bare_server):

@@ -26,9 +26,10 @@ _TICK = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rollback", action="store_true", help="set `on_failure: rollback`")
     parser.epilog = """\
 It prints the agent's command to run in another terminal, follows edits to FILE, and shows each
-signal. Hooks are taken from hooks.d beside FILE, and templates from templates.
+signal. It uses the directories hooks.d, templates and health.d that are beside FILE.
 
 example:
   collectagent sandbox metadata.yaml"""
@@ -52,13 +53,18 @@ def run(arguments: argparse.Namespace) -> int:
     file = MetadataFile(arguments.file)
     beside_file = file.path.absolute().parent
     hooks_dir = Path(arguments.hooks_dir or beside_file / "hooks.d").absolute()
+    health_dir = beside_file / "health.d"
     with contextlib.ExitStack() as cleanup:
         stop_requests = cleanup.enter_context(_noting_stop_requests())
         sandbox = cleanup.enter_context(_listen(arguments.port))
         try:
             directory = cleanup.enter_context(_private_directory(arguments.dir))
             settings = write_agent_settings(
-                directory, beside_file / "templates", sandbox.block()["cfn"]
+                directory,
+                beside_file / "templates",
+                sandbox.block()["cfn"],
+                health_dir=health_dir if health_dir.is_dir() else None,
+                on_failure="rollback" if arguments.rollback else "retry",
             )
             make_directory(hooks_dir, 0o755)
         except OSError as error:

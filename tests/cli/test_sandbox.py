@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.harness import COMMAND, PATIENCE, eventually
 
@@ -107,3 +108,19 @@ def test_a_bad_start_gets_one_line_and_harms_nothing(bare_server, arguments, cau
     assert cause in line
     assert mine.read_text() == "splay: 1"
     assert not bare_server.path("hooks.d").exists()
+
+
+def test_a_rollback_can_be_tried_by_hand_and_nothing_reboots(bare_server):
+    bare_server.write("data.yaml", "colour: blue")
+    bare_server.write("hooks.d/10-paint", HOOK, 0o755)
+    bare_server.write("health.d/10-dry", '#!/bin/sh\necho dry > "$COLLECTAGENT_ROOT/dry"\n', 0o755)
+    session = Session(bare_server, "sandbox", "data.yaml", "--rollback")
+    session.paste()
+    bare_server.write("data.yaml", "colour: red")
+    session.paste(expect=1)
+    session.shows("the server is healthy again")
+    assert bare_server.path("seen").read_text().split() == ["blue", "red", "blue"]
+
+    [settings] = (word for word in shlex.split(session.printed) if word.endswith(".yaml"))
+    assert yaml.safe_load(Path(settings).read_text())["reboot_command"][0] == "sh"
+    session.stop(signal.SIGTERM)

@@ -8,21 +8,34 @@ from typing import Any
 import yaml
 
 from collectagent.errors import ConfigError
-from collectagent.system.files import read_bounded, write_atomically
+from collectagent.system.files import make_directory, read_bounded, write_atomically
 
 _HEADER = b"# Written by `collectagent sandbox`, which replaces it at each start.\n"
+_NO_REBOOT = "the sandbox reboots nothing: the test kit can follow a reboot"
 
 
-def write_agent_settings(directory: Path, templates_dir: Path, cfn: dict[str, Any]) -> Path:
+def write_agent_settings(
+    directory: Path,
+    templates_dir: Path,
+    cfn: dict[str, Any],
+    *,
+    health_dir: Path | None = None,
+    on_failure: str = "retry",
+) -> Path:
     path = directory / "collectagent.yaml"
     if path.exists() and not (path.is_file() and read_bounded(path).startswith(_HEADER)):
         raise ConfigError(f"{path} is not the sandbox's to replace: choose another --dir")
+    health_dir = health_dir or directory / "health.d"
+    make_directory(health_dir, 0o755)
     settings = {
         "collectors": ["cfn"],
         "instance_id": "sandbox-server",
         "state_dir": str(directory / "state"),
         "templates_dir": str(templates_dir),
         "render_root": str(directory / "root"),
+        "health": {"dir": str(health_dir), "within": 5},
+        "on_failure": on_failure,
+        "reboot_command": ["sh", "-c", f"echo '{_NO_REBOOT}'; exit 1"],
         "heat_local": {"path": []},
         "no_proxy": ["127.0.0.1"],
         "polling_interval": 2,

@@ -98,7 +98,9 @@ def test_restart_from_an_action_lets_it_finish_and_leaves_one_daemon(server, gue
         server.sandbox.metadata = {"a": 1, "b": 2}
         eventually(lambda: len(hup.recorded) == 3)
         assert hup.recorded[:2] == ["finished", "then unset 2"]
-        assert hup.recorded[2].count("/collectagent/run/") == 1  # Nothing of the restarting action's.
+        assert (
+            hup.recorded[2].count("/collectagent/run/") == 1
+        )  # Nothing of the restarting action's.
     finally:
         os.kill(second := int(pid_file.read_text()), signal.SIGTERM)
     eventually(lambda: not is_running(second))
