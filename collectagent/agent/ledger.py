@@ -65,7 +65,8 @@ class Ledger:
         if not groups.is_alive(state.service):
             state.service = "" if mode.once else groups.signature(os.getpid())
         is_held = state.held_since and state.held_since.boot == now.boot
-        if mode.after_cloud_init and not is_held and cloud_init.is_at_work():
+        # At a later boot no user data runs, and cloud-init may wait for a unit that waits for us.
+        if mode.after_cloud_init and not (is_held or state.good) and cloud_init.is_at_work():
             state.held_since = now
         if mode.handle and not self._has_met:
             self._owe(mode.handle)

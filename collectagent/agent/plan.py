@@ -29,7 +29,7 @@ from collectagent.steps.step import (
 )
 from collectagent.steps.templates import drifted_files
 
-MOST_RUNS = 5  # Of one step in one cycle, since steps can make each other due for ever.
+MOST_RUNS = 3  # Of one step in one cycle, since steps can make each other due for ever.
 _ASK_AGAIN_TO_REBOOT = 600
 _LOOK_EVERY = 1.0
 

@@ -13,7 +13,7 @@ from collectagent.errors import Exit, worst
 from collectagent.metadata import paths
 from collectagent.state.records import Reading, Signal, Slot, State
 from collectagent.steps.step import PAUSE, REBOOT, SLOT, TEMPLATES, Task
-from collectagent.steps.templates import drifted_files, is_to_be_repaired
+from collectagent.steps.templates import drifted_files, is_to_be_repaired, keeps_drifting
 
 DRIFT = "{} has drifted: something else has changed it since it was rendered"
 _REFUSAL_MATTERS_FOR = 12 * 3600  # No wait condition waits longer.
@@ -206,8 +206,8 @@ def _drift(facts: Facts, tasks: Sequence[Task]) -> dict[str, str]:
             for name in drifted_files(task.cursor, facts.scene):
                 if is_to_be_repaired(name, task.cursor, facts.scene):
                     remedy = "it is to be repaired"
-                elif facts.settings.drift == "repair":
-                    remedy = "it keeps drifting, so it is left alone until `--once --force`"
+                elif keeps_drifting(name, task.cursor):
+                    remedy = "it keeps drifting, so it is left alone until `rerun templates`"
                 else:
                     remedy = "`collectagent rerun templates` writes it again"
                 found[name] = f"{DRIFT.format(name)}; {remedy}"

@@ -21,6 +21,7 @@ from collectagent.templates import Rendered
 
 MOST_REPAIRS = 3  # Of one file, unless a repair has held for a day.
 _REPAIR_HAS_HELD_AFTER = 24 * 3600
+_ALWAYS_WRITE = ("boot", "force", "rerun")
 
 
 @dataclass
@@ -84,15 +85,8 @@ class Templates(Step):
         keeps = settings.on_failure == "rollback"
         try:
             files = self._wanted(scene, launcher)
-            if task.reason == "drift":
-                spared = [
-                    n for n in task.changed_files if not is_to_be_repaired(n, task.cursor, scene)
-                ]
-                task = task._replace(
-                    changed_files=sorted(set(task.changed_files).difference(spared))
-                )
-            else:
-                spared = []
+            spared = _fought_over(files, task)
+            task = task._replace(changed_files=sorted(set(task.changed_files) - spared))
             stale = [(f, why) for f in files if f.name not in spared and (why := f.difference())]
             if stale and not launcher.agent.may_change(task):
                 return self._stand_back(task, scene)
@@ -165,8 +159,20 @@ def drifted_files(cursor: Cursor, scene: Scene) -> list[str]:
 
 
 def is_to_be_repaired(name: str, cursor: Cursor, scene: Scene) -> bool:
+    return scene.view.settings.drift == "repair" and not keeps_drifting(name, cursor)
+
+
+def keeps_drifting(name: str, cursor: Cursor) -> bool:
     count, _ = cursor.memo.get("repairs", {}).get(name, (0, 0))
-    return scene.view.settings.drift == "repair" and count < MOST_REPAIRS
+    return bool(count >= MOST_REPAIRS)
+
+
+def _fought_over(files: Sequence[Rendered], task: Task) -> set[str]:
+    """To write one of these again, and restart its service, would only go on for ever."""
+    cursor = task.cursor
+    same = {file.name for file in files if file.digest == digest_in(cursor.files.get(file.name))}
+    drifted = () if task.reason in _ALWAYS_WRITE else same.intersection(task.changed_files)
+    return {name for name in drifted if keeps_drifting(name, cursor)}
 
 
 def _versions(files: Sequence[Rendered], task: Task, scene: Scene) -> dict[str, str]:
@@ -191,16 +197,15 @@ def _versions(files: Sequence[Rendered], task: Task, scene: Scene) -> dict[str, 
 
 def _repairs(task: Task, versions: Mapping[str, str]) -> dict[str, Any]:
     """How often each file has been repaired, and when last. New content starts a new count."""
-    earlier = {} if task.reason == "force" else task.cursor.memo.get("repairs", {})
-    repairs = {
-        name: repair
-        for name, repair in earlier.items()
-        if digest_in(versions.get(name)) == digest_in(task.cursor.files.get(name))
-    }
-    for name in task.changed_files if task.reason == "drift" else ():
+    repairs = {} if task.reason in ("force", "rerun") else dict(task.cursor.memo.get("repairs", {}))
+    for name in () if task.reason in _ALWAYS_WRITE else task.changed_files:
         count, at = repairs.get(name, (0, 0))
         repairs[name] = [count + 1 if time.time() - at < _REPAIR_HAS_HELD_AFTER else 1, time.time()]
-    return repairs
+    return {
+        name: repair
+        for name, repair in repairs.items()
+        if digest_in(versions.get(name)) == digest_in(task.cursor.files.get(name))
+    }
 
 
 def _undo(files: Sequence[Rendered], scene: Scene) -> Document | None:

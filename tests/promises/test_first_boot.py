@@ -33,6 +33,15 @@ def test_the_service_holds_its_steps_until_cloud_init_has_finished(booting, sand
     assert booting.ran[0] == "10-from-user-data"
 
 
+def test_a_later_boot_is_not_held(booting, sandbox):
+    booting.hook("10-app", on="boot")
+    booting.once()
+    booting.reboot()
+    booting.start()
+    booting.run("status", "--wait")
+    assert len(booting.ran) == 2
+
+
 def test_the_hold_has_a_limit(booting, sandbox):
     booting.configure(cloud_init_timeout=0.3)
     booting.start()

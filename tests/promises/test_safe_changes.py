@@ -318,6 +318,18 @@ def test_a_file_that_keeps_drifting_is_left_alone_and_others_are_still_repaired(
     assert (server.path("/etc/app.conf").read_text(), other.read_text()) == ("theirs", "ours")
 
 
+def test_a_noisy_ignored_path_makes_no_restart_loop_of_a_fight(server, sandbox, site):
+    site.configure(ignore=["noise"])
+    for noise in range(5):
+        server.write("/etc/app.conf", "theirs")
+        sandbox.metadata = {**sandbox.metadata, "noise": noise}
+        server.once()
+    assert site.reasons == ["first", "drift", "drift", "drift"]
+    site.update("two")
+    server.once()
+    assert site.serving == "two"
+
+
 # Pause.
 
 
