@@ -16,11 +16,12 @@ from collectagent.metadata.document import Document, as_text, parse
 from collectagent.signals.outbox import failure, is_failure
 from collectagent.state.logs import MOST_BYTES
 from collectagent.state.store import marker_key
-from collectagent.state.workspace import workspace
+from collectagent.state.workspace import Workspace, workspace
 from collectagent.steps.cfn_init import CfnInit, apply
 from collectagent.steps.launcher import Launcher
 from collectagent.steps.step import Ending, View
 from collectagent.system import files
+from collectagent.system.host import system_path
 from collectagent.system.log import mask, secrets
 from collectagent.system.output import Output
 from collectagent.system.process import Command, Result
@@ -30,6 +31,9 @@ _MOST_PRINTED = 2**20  # Heat takes no more.
 _MOST_FROM_HOOK = 16 * 2**20
 # When their program is not installed, these hooks print nothing and exit 0.
 _SILENT_WHEN_UNABLE = ("ansible", "puppet")
+_REFRESH_BASES = ("/usr/libexec/os-refresh-config", "/opt/stack/os-config-refresh")
+# Alone, the hook that has this in it would start the last compose file, and report success.
+_NEEDS_COMPANION = b"HEAT_DOCKER_COMPOSE_WORKING"
 _WITHDRAWN = "was ended, because the stack no longer lists it (deployments.withdrawn is stop)"
 
 
@@ -52,7 +56,10 @@ def run_deployment(launcher: Launcher, deployment: Deployment, view: View, reaso
             elif not (hook := find_hook(deployment.group, settings.deployments.hooks_dir)):
                 result, ended = _run_cfn_init(launcher, deployment, view, command)
             else:
-                result, ended = _run_hook(launcher, deployment, command._replace(argv=[str(hook)]))
+                result, ended = _run_companion(launcher, deployment, view, hook, command, space)
+                if not ended.problem:
+                    command = command._replace(argv=[str(hook)])
+                    result, ended = _run_hook(launcher, deployment, command)
             wants_reboot = space.wants_reboot() and not is_failure(deployment, result)
     except AgentError as error:
         return Ending("failed", str(error))
@@ -131,6 +138,34 @@ def _run_cfn_init(
     return result, Result(status, ending.error, interrupted=ending.status == "interrupted")
 
 
+def _run_companion(
+    launcher: Launcher,
+    deployment: Deployment,
+    view: View,
+    hook: Path,
+    command: Command,
+    space: Workspace,
+) -> tuple[Document, Result]:
+    """The container groups have a second script, which reads the whole list before the hook."""
+    name, chosen = f"50-heat-config-{hook.name}", os.environ.get("OS_REFRESH_CONFIG_BASE_DIR")
+    bases = [Path(chosen).absolute()] if chosen else map(system_path, _REFRESH_BASES)
+    places = [base / "configure.d" / name for base in bases]
+    if not (script := next(filter(os.path.isfile, places), None)):
+        if hook.name == "docker-compose" and _NEEDS_COMPANION in files.read_bounded(hook):
+            raise ConfigError(
+                f"the docker-compose hook needs heat-agents' {name}, which writes the compose "
+                f"file: install it as {places[0]}"
+            )
+        return {}, Result(0)
+    require_trusted(script)
+    listing = space.write_json("heat-config", [_as_listed(each) for each in view.deployments])
+    env = {**command.env, "HEAT_SHELL_CONFIG": str(listing)}
+    command = command._replace(argv=[str(script)], env=env, cwd=Path("/"))
+    printed = Output(deployment.name, keep=_MOST_PRINTED)
+    result = launcher.run("deployment", command, printed, printed)
+    return _streams(name, result, "", printed.masked), result
+
+
 def _run_hook(
     launcher: Launcher, deployment: Deployment, command: Command
 ) -> tuple[Document, Result]:
@@ -138,10 +173,8 @@ def _run_hook(
         {**item, "value": _as_variable(item)} if _is_string(item) else item
         for item in named(deployment.entry.get("inputs"))
     ]
-    entry = {**deployment.entry, "group": deployment.group, "config": deployment.config}
-    command = command._replace(
-        stdin=json.dumps({**entry, "inputs": inputs}).encode(), cwd=Path("/")
-    )
+    entry = {**_as_listed(deployment), "inputs": inputs}
+    command = command._replace(stdin=json.dumps(entry).encode(), cwd=Path("/"))
     stdout, stderr = Output(keep=_MOST_FROM_HOOK), Output(deployment.name, keep=_MOST_PRINTED)
     result = launcher.run("deployment", command, stdout, stderr)
     who = f"the {deployment.group} hook"
@@ -158,6 +191,11 @@ def _run_hook(
     # These hooks log every input, passwords too.
     streams = _streams(who, result, stdout.masked, stderr.masked)
     return {**(reply or {}), **streams}, result
+
+
+def _as_listed(deployment: Deployment) -> Document:
+    """A component is given as the config that it has for this action."""
+    return {**deployment.entry, "group": deployment.group, "config": deployment.config}
 
 
 def _streams(who: str, result: Result, stdout: str, stderr: str) -> Document:

@@ -6,6 +6,7 @@ parameters:
   config: {type: string, default: ''}
   structure: {type: json, default: {}, description: The config of a group that takes a map.}
   inputs: {type: json, default: {}}
+  actions: {type: comma_delimited_list, default: 'CREATE,UPDATE'}
   signal_transport: {type: string, default: CFN_SIGNAL}
 
 conditions:
@@ -33,6 +34,7 @@ resources:
     properties:
       server: {get_resource: server}
       config: {if: [structured, {get_resource: map}, {get_resource: text}]}
+      actions: {get_param: actions}
       input_values: {get_param: inputs}
       signal_transport: {get_param: signal_transport}
 

@@ -103,6 +103,36 @@ def test_real_ansible_hook_without_ansible_fails_the_deployment(deploy):
     assert "is ansible installed?" in stack.outputs("CREATE_FAILED")["stderr"]
 
 
+def test_real_docker_compose_hook_needs_its_second_script_and_gets_the_new_file(deploy):
+    stack, guest = deploy(group="docker-compose", structure={"web": {"image": "web:1"}})
+    install_real_hook(guest, "docker-compose")
+    compose = guest.write("/compose", '#!/bin/sh\necho "$1"; cat docker-compose.yml\n', 0o755)
+    guest.env |= {"HEAT_DOCKER_COMPOSE_CMD": str(compose)}
+    guest.env |= {"HEAT_DOCKER_COMPOSE_WORKING": str(guest.path("projects"))}
+    guest.serve()
+    name = "os-refresh-config/configure.d/50-heat-config-docker-compose"
+    assert f"/usr/libexec/{name}" in stack.outputs("CREATE_FAILED")["stderr"]
+    source = peers.heat_agents() / "heat-config-docker-compose" / name
+    guest.write(f"/usr/libexec/{name}", source.read_bytes(), 0o755)
+    stack.update(structure={"web": {"image": "web:2"}})
+    assert stack.outputs("UPDATE_COMPLETE")["stdout"] == "up\nweb:\n  image: web:2\n"
+
+
+def test_stack_is_deleted_only_once_its_delete_deployment_has_run(deploy):
+    record = 'echo $deploy_action >> "$COLLECTAGENT_ROOT/script-runs"'
+    hold = 'until [ -e "$COLLECTAGENT_ROOT/go" ]; do sleep .1; done'
+    stack, guest = deploy(config=f"{record}; {hold}", actions="DELETE")
+    guest.serve()
+    stack.outputs("CREATE_COMPLETE")
+    stack.delete(wait=False)
+    eventually(lambda: script_runs(guest), "the script to start")
+    guest.await_requests(count=2)
+    assert stack.status == "DELETE_IN_PROGRESS"
+    guest.write("go", "")
+    eventually(lambda: stack.status == "DELETE_COMPLETE", "the stack to go", pause=0.2)
+    assert guest.path("script-runs").read_text() == "DELETE\n"
+
+
 def test_group_without_a_hook_fails_with_its_name(deploy):
     stack, guest = deploy(group="puppet", config="notify { 'hello': }")
     guest.serve()
