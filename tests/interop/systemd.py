@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.harness import PATIENCE, eventually
 
-UNITS = ("collectagent", "collectagent-once", "app")
+UNITS = ("collectagent", "collectagent-once", "cfn-hup", "app")
 _LIFETIME = "300"
 _NAMESPACES = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # The namespaces, and all that runs in them, end when the test closes this script's input.

@@ -10,8 +10,9 @@ from urllib.parse import parse_qsl
 import pytest
 
 from collectagent.testing.sandbox import Sandbox
+from tests.harness import eventually, is_running
 from tests.interop.cfn_peers import aws_tools, new_guest
-from tests.interop.installing import in_venv
+from tests.interop.installing import CACHE, in_venv
 from tests.interop.peers import PROJECT
 
 METADATA = {"app": {"v1.2": {"port": 80}, "name": "a b", "off": False, "list": [1, "é"]}}
@@ -204,6 +205,30 @@ def test_taking_over_from_the_real_cfn_hup_fires_only_for_what_changed_since(dia
         guest.use("ours")
         assert run.hup({"a": 1, "b": False}) == {}
         assert "a" in run.hup({"a": 2, "b": False})
+
+
+def test_ubuntus_init_script_changes_over_from_the_real_daemon_and_restarts_ours():
+    with Sandbox({"a": 1}) as sandbox, new_guest("aws", sandbox) as guest:
+        Run(guest, sandbox, "aws").hooks(a=("post.add", "Resources.Config.Metadata.a"))
+        script = (CACHE / "aws-cfn-bootstrap-1.4-31/init/ubuntu/cfn-hup").read_text()
+        script = script.replace("/usr/local/bin", str(guest.path("/bin")))
+        script = script.replace(". /lib/lsb/init-functions", "")  # It would turn to systemd.
+        guest.write("/var/work/init", f"PATH=$PATH:/sbin\n{script}")
+        pid_file = guest.path("/var/run/cfn-hup.pid")
+
+        def daemon_after(*command):
+            guest.run(*command)
+            return int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
+
+        try:
+            pids = [daemon_after("cfn-hup")]
+            eventually(guest.path("/var/work/a").exists)
+            guest.use("ours")
+            assert daemon_after("cfn-hup") == pids[0]
+            pids += [daemon_after("sh", "init", "restart") for _ in range(2)]
+            eventually(lambda: [*map(is_running, pids)] == [False, False, True])
+        finally:
+            guest.run("sh", "init", "stop")
 
 
 def test_known_differences_from_awss_tools():
