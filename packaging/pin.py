@@ -10,8 +10,7 @@ HERE = Path(__file__).resolve().parent
 PINS = HERE / "requirements.txt"
 # One platform, so that every builder gets the same files. No compiled file is shipped.
 WHEELS = ("--only-binary=:all:", "--python-version=3.9", "--platform=manylinux2014_x86_64")
-# Required by requests and python-daemon, for parts that the command never imports.
-UNUSED = ("charset-normalizer", "lockfile")
+UNUSED = ("lockfile",)  # python-daemon requires it, for a module that is never imported.
 
 
 def needed():

@@ -23,36 +23,42 @@ _FILES = {
 
 
 def man_page():
-    parser = _whole_parser(repeat_common=False)
+    parser = _whole_parser(for_completion=False)
     parser.man_short_description = SUMMARY
     page = Manpage(parser, _data={
         "project_name": "collectagent", "version": __version__, "manual_title": "User Commands",
     })  # fmt: skip
     files = "".join(f".TP\n.I {path}\n{what}\n" for path, what in _FILES.items())
-    return f"{page}.SH FILES\n{files}"
+    drop_ins = ", ".join(main.DROP_INS)
+    examples = main._parser().epilog.removeprefix("examples:\n")
+    sections = {
+        "DROP-INS": f"{drop_ins}: each is a command too, and takes its original's options.\n",
+        "EXAMPLES": f".nf\n{examples}.fi\n",
+        "FILES": files,
+    }
+    rest = "".join(f".SH {title}\n{text}" for title, text in sections.items())
+    return str(page) + rest.replace("-", r"\-")
 
 
 def completion(shell):
-    return shtab.complete(_whole_parser(repeat_common=True), shell)
+    return shtab.complete(_whole_parser(for_completion=True), shell)
 
 
-def _whole_parser(*, repeat_common):
+def _whole_parser(*, for_completion):
     """The command builds only the parser that it needs. This has them all, as subcommands."""
     top = main._parser()
     whole = argparse.ArgumentParser(top.prog, add_help=False)
     whole.description = top.description.partition("\n")[0]
-    whole.epilog = top.epilog
     _copy_options(whole, [action for action in top._actions if action.option_strings])
     commands = whole.add_subparsers(metavar="COMMAND")
     for name, purpose in main.COMMANDS.items():
         own = Parser(f"collectagent {name}", purpose)
-        hidden = [] if repeat_common else list(own._actions)
+        hidden = [] if for_completion else list(own._actions)
         importlib.import_module(f"collectagent.cli.{name.replace('-', '_')}").add_arguments(own)
         command = commands.add_parser(name, help=purpose, description=own.epilog, add_help=False)
         _copy_options(command, [action for action in own._actions if action not in hidden])
-    for name in main.DROP_INS:
-        purpose = f"stand in for {name}, with its options: see its --help"
-        commands.add_parser(name, help=purpose, add_help=False)
+    for name in main.DROP_INS if for_completion else ():
+        commands.add_parser(name, help=f"stand in for {name}", add_help=False)
     return whole
 
 

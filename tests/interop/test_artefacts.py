@@ -264,7 +264,8 @@ def test_first_runs_at_one_time_share_one_directory(root):
 
 def test_the_single_file_has_all_that_any_command_imports(root):
     for name in [*COMMANDS, *DROP_INS]:
-        assert "usage" in root.run(f"python3 -S /dist/collectagent.pyz {name} --help").lower()
+        printed = root.run(f"python3 -S /dist/collectagent.pyz {name} --help")
+        assert printed.lower().startswith("usage"), printed
 
 
 def test_an_old_python_is_named(root):
