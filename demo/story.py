@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import shlex
 import subprocess
 import sys
@@ -10,19 +11,23 @@ import threading
 from pathlib import Path
 
 COMMAND = str(Path(sys.executable).with_name("collectagent"))
-HOOKS = {
-    "10-rabbit": """\
+PROGRAMS = {
+    "hooks.d/10-rabbit": """\
 #!/bin/sh
 # collectagent-watch: rabbit
 echo "reconnecting to $(collectagent get rabbit.host) with $(collectagent get rabbit.password)"
 echo connected > "$COLLECTAGENT_OUTPUT"
 """,
-    "20-web": """\
+    "hooks.d/20-web": """\
 #!/bin/sh
 # collectagent-watch: web
 port=$(collectagent get web.port)
 [ "$port" -lt 65536 ] || { echo "cannot listen on port $port" >&2; exit 1; }
 echo "listening on port $port"
+""",
+    "health.d/site": """\
+#!/bin/sh
+[ "$(collectagent get web.port)" = 8080 ] || { echo "nothing answers on port 8080" >&2; exit 1; }
 """,
 }
 # Each scene: its title, the metadata, the exit status, the hooks that run, and the signal.
@@ -43,9 +48,19 @@ SCENES = [
         (0, ["10-rabbit"], None),
     ),
     (
-        "A bad port: the hook fails, and the stack hears FAILURE with the reason.",
+        "An impossible port: the hook fails, the old port comes back, and the stack hears why.",
         "web: {port: 80800}\nrabbit: {password: tr0ub4dor, host: 10.0.0.5}",
-        (1, ["20-web"], "FAILURE"),
+        (1, ["20-web", "20-web"], "FAILURE"),
+    ),
+    (
+        "The stack goes back too: the server is there already, so nothing runs.",
+        "web: {port: 8080}\nrabbit: {password: tr0ub4dor, host: 10.0.0.5}",
+        (0, [], "SUCCESS"),
+    ),
+    (
+        "A port that applies, but breaks the site: the health check catches it, and it is undone.",
+        "web: {port: 8008}\nrabbit: {password: tr0ub4dor, host: 10.0.0.5}",
+        (1, ["20-web", "20-web"], "FAILURE"),
     ),
 ]
 
@@ -69,26 +84,27 @@ def tell(metadata, said):
         metadata.write_text(text)
         show("metadata", text)
         done = run(once)
-        ran = [name for name in HOOKS if f"running hook {name}" in done.stdout]
+        ran = re.findall(r"running hook (\S+)", done.stdout)
         heard = said.get(timeout=30) if outcome else ""
         show("stack", heard)
         if (done.returncode, ran) != (status, hooks) or not heard.startswith(outcome or ""):
             sys.exit("That is not how the story goes.")
-    print(f"\n{len(SCENES) + 1}. `collectagent status` says why.")
+    print(f"\n{len(SCENES) + 1}. `collectagent status` says what was rejected, and why.")
     run([*once[:-1], "status"])
 
 
 def main():
     os.umask(0o022)
     with tempfile.TemporaryDirectory() as directory:
-        metadata, hooks = Path(directory, "metadata.yaml"), Path(directory, "hooks.d")
+        metadata = Path(directory, "metadata.yaml")
         metadata.write_text("{}")
-        hooks.mkdir()
-        for name, script in HOOKS.items():
-            (hooks / name).write_text(script)
-            (hooks / name).chmod(0o755)
+        for name, script in PROGRAMS.items():
+            program = Path(directory, name)
+            program.parent.mkdir(exist_ok=True)
+            program.write_text(script)
+            program.chmod(0o755)
         said = queue.Queue()
-        command = [COMMAND, "sandbox", metadata]
+        command = [COMMAND, "sandbox", "--rollback", metadata]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sandbox:
             threading.Thread(
                 target=lambda: list(map(said.put, sandbox.stdout)), daemon=True

@@ -102,6 +102,7 @@ def test_a_kind_of_step_can_be_added_as_the_architecture_says(server, sandbox, m
 def test_the_demo_tells_its_story(bare_server):
     story = bare_server.run(PROJECT / "demo/story.py", command=sys.executable).stdout
     assert 'FAILURE id="sandbox-server" reason="hook 20-web exited with status 1' in story
+    assert "nothing answers on port 8080 [rolled back to the last good version, and" in story
 
 
 def test_troubleshooting_quotes_what_the_agent_really_says():
