@@ -16,6 +16,7 @@ from collectagent.cloud.route import Route
 from collectagent.config.settings import BLOCK, Settings
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.metadata import deployments
+from collectagent.metadata.diff import is_same
 from collectagent.metadata.document import Document
 from collectagent.metadata.merge import merge
 from collectagent.sources.files import FileSource
@@ -64,6 +65,17 @@ class Views:
         secrets.learn("metadata", [view.document, *view.documents.values()])
         return view._replace(deployments=self._listed[1])
 
+    def before_poll(self, state: State, settings: Settings) -> View | None:
+        """As `newest`, but it does not read the sources' answers, which may be replaced unused."""
+        is_unread = self._listed[0] is None and state.snapshot and state.sources
+        if is_unread and _is_complete(state.sources):
+            view = self.stored(settings, state.snapshot, ())
+            listed = deployments.listed_in(view.document) if view else []
+            if view and {each.id for each in listed} == state.deployments.keys():
+                secrets.learn("metadata", view.document)
+                return view._replace(deployments=listed)
+        return self.newest(state, settings)
+
     def stored(
         self, settings: Settings, snapshot: str, sources: Iterable[Sequence[str]]
     ) -> View | None:
@@ -76,7 +88,10 @@ class Views:
         found = {}
         for name, snapshot in sources:
             if snapshot not in self._expanded:
-                self._expanded[snapshot] = self._setup.expand(self._snapshots.get(snapshot) or {})
+                stored = self._snapshots.get(snapshot) or {}
+                expanded = self._setup.expand(stored)
+                # A stored document has its text on disk, ready for the hooks.
+                self._expanded[snapshot] = stored if is_same(stored, expanded) else expanded
             found[name] = self._expanded[snapshot]
         return found
 
@@ -173,7 +188,7 @@ class Collector:
         return None
 
     def _is_lost(self, reading: Reading) -> bool:
-        return bool(reading.snapshot) and self._store.snapshots.get(reading.snapshot) is None
+        return bool(reading.snapshot) and not self._store.snapshots.has(reading.snapshot)
 
     def _adopt_block(self, draft: State, sources: Sequence[Source]) -> bool:
         """A block that would cut this server off from its stack is not adopted."""

@@ -125,7 +125,7 @@ class Agent:
 
     def _poll(self) -> None:
         state = self.ledger.state
-        before = self._collector.views.newest(state, self.setup.settings(state))
+        before = self._collector.views.before_poll(state, self.setup.settings(state))
         self.ledger.polled(self._collector.poll(state))
         self.settings = self.setup.settings(state)
         after = self._collector.views.newest(state, self.settings)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import difflib
+import gc
 import importlib
 import os
 import signal
@@ -64,6 +66,8 @@ exit status: 0 applied and signalled, 1 a hook failed, 2 usage or configuration,
 def main(argv: Sequence[str] | None = None) -> int:
     name = os.path.basename(sys.argv[0]) if argv is None else ""
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        _collect_garbage_seldom()
     try:
         if name in DROP_INS or name in _OTHER_NAMES:
             status = _run_drop_in(name, words, {})
@@ -81,6 +85,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return status
+
+
+def _collect_garbage_seldom() -> None:
+    """Metadata may be a million objects without one cycle, and each full collection visits all."""
+    gc.set_threshold(2000, 10, 100)
+    atexit.register(gc.freeze)
 
 
 def _dispatch(words: list[str]) -> int:

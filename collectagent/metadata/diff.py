@@ -36,10 +36,15 @@ def diff(old: Any, new: Any, at: Keys = ()) -> Iterator[Change]:
         yield Change(at, old, new)
     elif isinstance(old, (dict, list)):
         for key, before, after in _pairs(old, new):
-            if before is not after and (before != after or not _same_types(before, after)):
+            if not is_same(before, after):
                 yield from diff(before, after, (*at, key))
     elif old != new or (isinstance(old, float) and repr(old) != repr(new)):
         yield Change(at, old, new)
+
+
+def is_same(old: Any, new: Any) -> bool:
+    """Whether the canonical forms are equal."""
+    return old is new or (old == new and _same_types(old, new))
 
 
 def narrow(

@@ -91,7 +91,5 @@ def _entry(change: Change, redactor: Redactor) -> Document:
     # So little of a digest tells a flip from a change, and nothing about a password.
     entry |= {"trace": digest(entry["new"])[:3], "path": entry["path"][: 4 * _LONGEST_VALUE]}
     for side in ("old", "new"):
-        masked = redactor.mask_value(entry[side], change.keys)
-        text = json.dumps(masked)
-        entry[side] = masked if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "..."
+        entry[side] = redactor.preview(entry[side], change.keys, _LONGEST_VALUE)
     return entry

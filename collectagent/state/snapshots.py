@@ -7,10 +7,12 @@ from collections.abc import Collection
 
 from collectagent.metadata.diff import Change, diff
 from collectagent.metadata.document import Document, canonical, digest_bytes
+from collectagent.metadata.sharing import sharing
 from collectagent.state.disk import Disk
 from collectagent.system.files import version_of
 
 _MOST_DIFFS_HELD = 4
+_MOST_COMPARED = 8
 
 
 class Snapshots:
@@ -28,8 +30,8 @@ class Snapshots:
             if stored is not None:
                 self._disk.set_aside(_file(name))
             self._disk.write(_file(name), data)
-        # Read back from the canonical form, so that key order can reach no hook or template.
-        known = self._cache[name][1] if name in self._cache else json.loads(data)
+        # Not the document itself, whose key order must reach no hook or template.
+        known = self._cache[name][1] if name in self._cache else sharing(document, self._held())
         self._cache[name] = self._version(name), known
         return name
 
@@ -40,16 +42,25 @@ class Snapshots:
             if version != self._version(name):
                 self.put(known)  # Somebody has touched the file, but we still know better.
             return known
-        data = self._disk.read(_file(name))
-        if data is None or digest_bytes(data) != name:
-            if name not in self._lost:
-                self._disk.set_aside(_file(name))
-            self._lost.add(name)
+        if (data := self._read(name)) is None:
             return None
         document: Document = json.loads(data)
         if hold:
+            document = sharing(document, self._held(), in_order=True)
             self._cache[name] = self._version(name), document
         return document
+
+    def has(self, name: str) -> bool:
+        """Without parsing it."""
+        return (self.get(name) if name in self._cache else self._read(name)) is not None
+
+    def text(self, document: Document) -> bytes:
+        """Its canonical form, which is far quicker to read than to make again."""
+        for name, (_, held) in self._cache.items():
+            data = self._disk.read(_file(name)) if held is document else None
+            if data and digest_bytes(data) == name:
+                return data
+        return canonical(document)
 
     def changes(self, old: str, new: str) -> list[Change] | None:
         """None if either is lost. No name stands for no data."""
@@ -72,6 +83,19 @@ class Snapshots:
         for name in self._disk.names("snapshots"):
             if name not in names and len(name) == 64:
                 self._disk.remove(_file(name))
+
+    def _read(self, name: str) -> bytes | None:
+        data = self._disk.read(_file(name))
+        if data is not None and digest_bytes(data) == name:
+            return data
+        if name not in self._lost:
+            self._disk.set_aside(_file(name))
+        self._lost.add(name)
+        return None
+
+    def _held(self) -> list[Document]:
+        """The latest few, since a cycle of many steps may hold one for each."""
+        return [document for _, document in reversed(self._cache.values())][:_MOST_COMPARED]
 
     def _version(self, name: str) -> object:
         return version_of(f"{self._disk.directory}/{_file(name)}")
