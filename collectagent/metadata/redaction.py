@@ -19,6 +19,7 @@ MASK = "***"
 SHORTEST_SECRET = 4
 # A longer one is looked for piece by piece, so that no place in a text takes long to check.
 _LONGEST_PIECE = 128
+_FEW = 100  # Up to here, looking for each secret is quicker than looking at each place.
 
 _SECRET_KEY = re.compile(r"pass|secret|token|key(?!stone)", re.IGNORECASE)
 # Narrower, because scripts and their output are full of `key=` and `passed=`.
@@ -27,6 +28,7 @@ _IN_QUOTES = r"""["]((?:[^"\\]|\\.){1,4096})"|'((?:[^'\\]|\\.){1,4096})[']"""
 _NOT_A_WORD = r"""(?!["']?(?:true|false|yes|no|none|null)(?:[\s"',;]|$))"""
 _NOT_A_VARIABLE = r"""(?!=|"?\$(?:[({]|(?-i:[A-Z_]+)(?:[\s";]|$)))"""
 _ASSIGNED = f"{_NAME_END}(?: = |=){_NOT_A_WORD}{_NOT_A_VARIABLE}"
+_MAPPED = rf" {{0,8}}:\s{{0,8}}{_NOT_A_WORD}(?:{_IN_QUOTES}|(\d+))"
 # Each shape's groups are secrets. It is tried only on text that has the string beside it.
 _SHAPES = [
     (sign, re.compile(shape, re.IGNORECASE | re.MULTILINE))
@@ -39,7 +41,8 @@ _SHAPES = [
         ),
         ("aHR0c", r"\b(aHR0c[\w+/]{40,}=*)"),  # A URL in base64, as Windows templates pass handles.
         ("-", r"x-auth-token: *([^\s'\"]+)"),
-        (":", rf"""{_NAME_END}["'] {{0,8}}:\s{{0,8}}{_NOT_A_WORD}(?:{_IN_QUOTES}|(\d+))"""),
+        ('"', f'{_NAME_END}"{_MAPPED}'),
+        ("'", f"{_NAME_END}'{_MAPPED}"),
         ("=", rf"""{_ASSIGNED}(?:{_IN_QUOTES}|([^\s'"&]+))"""),
         # Alone on its line, as in an environment file, a value needs no quotes.
         ("=", rf"""^[\w.-]{{0,60}}{_ASSIGNED}([^\s'"][^\r\n]*)"""),
@@ -90,6 +93,8 @@ def without_shared(document: Any, others: Iterable[Any]) -> Any:
         return document
     rest = dict(document)
     for other in others:
+        if other is document:
+            return {}
         for key in rest.keys() & other.keys() if isinstance(other, dict) else ():
             if key not in ("name", *_NAMED) and (
                 rest[key] is other[key] or rest[key] == other[key]
@@ -154,8 +159,10 @@ class _Index:
         return sorted(self.strings)
 
     def _candidates(self, text: str) -> Iterator[tuple[int, set[int]]]:
+        if len(self._sizes) <= _FEW and not any(start in text for start in self._sizes):
+            return
         sizes_for = self._sizes.get
-        for start in range(len(text) if self.strings else 0):
+        for start in range(len(text)):
             if sizes := sizes_for(text[start : start + SHORTEST_SECRET]):
                 yield start, sizes
 

@@ -79,8 +79,9 @@ class Disk:
             return
         path = self.directory / name
         with self.reporting("write"):
-            files.make_directory(self.directory)  # A hook may have removed it.
-            files.make_directory(path.parent)
+            if not path.parent.is_dir():  # A hook may have removed it.
+                files.make_directory(self.directory)
+                files.make_directory(path.parent)
             files.write_atomically(path, data, durable=durable)
         self.changed = True
 

@@ -47,8 +47,7 @@ class Workspace:
 
     def write(self, name: str, data: bytes, mode: int = 0o600) -> Path:
         path = self.path / name
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(data)
+        files.write_new(path, data, mode)
         return path
 
     def write_json(self, name: str, value: Any) -> Path:
@@ -90,9 +89,9 @@ class Workspace:
         files.write_atomically(self.path / f"signal-{key}", json.dumps(note).encode())
 
     def signals_left(self) -> Iterator[Document]:
-        for path in sorted(self.path.glob("signal-*")):
+        for name in sorted(name for name in _names(self.path) if name.startswith("signal-")):
             with contextlib.suppress(ValueError, RecursionError):
-                if isinstance(note := json.loads(self.read(path.name, 2**23) or b""), dict):
+                if isinstance(note := json.loads(self.read(name, 2**23) or b""), dict):
                     yield note
 
 
@@ -117,9 +116,16 @@ def workspace(store: Store, user: pwd.struct_passwd | None = None) -> Iterator[W
 
 def clear(store: Store) -> None:
     with contextlib.suppress(OSError):
-        for path in store.runs.iterdir():
+        for path in (store.runs / name for name in _names(store.runs) if len(name) == 16):
             if path.is_symlink():
                 shutil.rmtree(path.readlink(), ignore_errors=True)
                 path.unlink()
-            elif len(path.name) == 16:
+            else:
                 shutil.rmtree(path, ignore_errors=True)
+
+
+def _names(directory: Path) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import time
 from typing import Protocol
 
 from collectagent.config.settings import Settings
-from collectagent.metadata.document import Document, canonical
+from collectagent.metadata.document import Document
 from collectagent.metadata.redaction import secrets_in
 from collectagent.state import workspace
 from collectagent.state.store import Store
@@ -16,6 +17,7 @@ from collectagent.state.workspace import Workspace
 from collectagent.steps.step import Scene, Task, View
 from collectagent.system import groups, installation, process
 from collectagent.system.control import Control
+from collectagent.system.files import version_of
 from collectagent.system.log import Complaints, log, secrets
 from collectagent.system.output import Output
 from collectagent.system.process import Command, Result
@@ -46,9 +48,12 @@ class Launcher:
         self._texts: dict[int, tuple[Document, bytes]] = {}  # Many steps get the same documents.
         self._previous: tuple[str, Document] = "", {}
         self._secrets: dict[str, list[str]] = {}  # Of attempted snapshots, which are not held.
+        self._links = Workspace(store.runs / "links")
+        self._linked: tuple[object, dict[str, str]] | None = None
 
     def rest(self) -> None:
         self._texts, self._previous = {}, ("", {})
+        self._forget_links()
 
     def previous(self, task: Task, scene: Scene) -> bytes:
         """What it last applied. It may print that, or what it has attempted since."""
@@ -75,7 +80,7 @@ class Launcher:
             workspace.VARIABLE: str(space.path),
             "COLLECTAGENT_METADATA": str(metadata),
             "OS_CONFIG_FILES": ":".join(map(str, sources)),
-            **search_paths(space),
+            **(search_paths(space) if space.for_another_user else self._shared_paths()),
         }
 
     def run(self, kind: str, command: Command, stdout: Output, stderr: Output) -> Result:
@@ -110,9 +115,26 @@ class Launcher:
         with contextlib.suppress(OSError):
             pid_file.unlink()
 
+    def _shared_paths(self) -> dict[str, str]:
+        """One set of links serves a whole cycle, unless a step has touched it."""
+        if not self._linked or self._linked[0] != self._version_of_links():
+            shutil.rmtree(self._links.path, ignore_errors=True)
+            self._links.path.mkdir(0o700)
+            paths = search_paths(self._links)
+            self._linked = self._version_of_links(), paths
+        return self._linked[1]
+
+    def _version_of_links(self) -> object:
+        return [version_of(f"{self._links.path}/{folder}") for folder in ("bin", "lib")]
+
+    def _forget_links(self) -> None:
+        if self._linked:
+            shutil.rmtree(self._links.path, ignore_errors=True)
+        self._linked = None
+
     def _text(self, document: Document) -> bytes:
         if id(document) not in self._texts:
-            self._texts[id(document)] = document, canonical(document)
+            self._texts[id(document)] = document, self.store.snapshots.text(document)
         return self._texts[id(document)][1]
 
     def _pause(self) -> None:

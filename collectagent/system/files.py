@@ -7,6 +7,7 @@ import errno
 import os
 import re
 import stat
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -19,6 +20,8 @@ _LEFTOVER = re.compile(
     r"|rpm(new|save|orig)|pac(new|save)|apk-new)$",
     re.IGNORECASE,
 )
+_CROWD, _SWEEP_CROWDED_EVERY = 50, 60
+_crowded: dict[Path, float] = {}  # Directories of many files, and when each is next swept.
 _in_use: set[str] = set()  # The partial files that this process has not finished with.
 
 
@@ -48,6 +51,15 @@ def write_atomically(
             os.replace(partial, path)
     if durable:
         _sync_directory(path.parent)
+
+
+def write_new(path: Path, data: bytes, mode: int) -> None:
+    """A scratch file, which nobody reads before it is whole and no crash makes a loss of."""
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        _write_all(file, data)
+    finally:
+        os.close(file)
 
 
 def append(path: Path, data: bytes, *, durable: bool) -> None:
@@ -217,8 +229,13 @@ def _write_all(file: int, data: bytes | memoryview) -> None:
 
 def _remove_abandoned(directory: Path) -> None:
     """What writers left when they were killed. It may hold secrets, and nothing else removes it."""
+    if time.monotonic() < _crowded.get(directory, 0):
+        return
     with contextlib.suppress(OSError):
-        for name in os.listdir(directory):
+        names = os.listdir(directory)
+        if len(names) > _CROWD:  # Or writing each of its files would take quadratic time.
+            _crowded[directory] = time.monotonic() + _SWEEP_CROWDED_EVERY
+        for name in names:
             if name.startswith(PARTIAL_PREFIX) and name not in _in_use:
                 writer = name.removeprefix(PARTIAL_PREFIX).partition("-")[0]
                 if writer == str(os.getpid()) or not os.path.exists(f"/proc/{writer}"):

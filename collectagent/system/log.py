@@ -94,6 +94,7 @@ class Formatter(logging.Formatter):
     def __init__(self, stream: TextIO) -> None:
         super().__init__()
         self._stream = stream
+        self._journal = os.environ.get("JOURNAL_STREAM")
 
     def format(self, record: logging.LogRecord) -> str:
         lines = [record.getMessage()]
@@ -103,14 +104,19 @@ class Formatter(logging.Formatter):
         return "\n".join(prefix + one_line(mask(line)) for line in lines)
 
     def _prefix(self, record: logging.LogRecord) -> str:
-        found = os.fstat(self._stream.fileno())
-        if os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}":
+        if self._is_journal():
             return f"<{_PRIORITIES.get(record.levelno, 3)}>"
         time = self.formatTime(record, "%Y-%m-%d %H:%M:%S ")
         if record.levelno < logging.WARNING:
             return time
         colour = "yellow" if record.levelno == logging.WARNING else "red"
         return time + paint(f"{record.levelname.lower()}: ", colour, self._stream)
+
+    def _is_journal(self) -> bool:
+        if not self._journal:
+            return False
+        found = os.fstat(self._stream.fileno())
+        return self._journal == f"{found.st_dev}:{found.st_ino}"
 
 
 def set_up(verbose: bool = False, stream: TextIO | None = None) -> None:
