@@ -25,10 +25,11 @@ def main():
         part = importlib.import_module(f"bench.{name}")
         print(f"## {name}: {part.__doc__.splitlines()[0]}\n", flush=True)
         table = part.run()
-        print(table, flush=True)
+        text = f"{table}\nThe load average was {os.getloadavg()[1]:.1f}.\n"
+        print(text, flush=True)
         missed += table.missed
         if options.write:
-            write(name, str(table))
+            write(name, text)
             write("machine", machine())
             for file_name, text in table.charts.items():
                 PAGE.with_name(file_name).write_text(text)

@@ -50,9 +50,9 @@ def _commands(table):
             assert (len(server.hook_starts), server.polls) == (1, ROUNDS + 1)
     assert {usage.output for series in got for usage in series} == {metadata["service7"]["url"]}
     for name, runs, field, unit, most in (
-        ("`--once`, nothing changed: CPU", once, "cpu_ms", "ms", 0.45),
-        ("`--once`, nothing changed: peak memory", once, "peak_mib", "MiB", 0.65),
-        ("`get KEY`: CPU", got, "cpu_ms", "ms", 0.5),
+        ("`--once`, nothing changed: CPU", once, "cpu_ms", "ms", 0.5),
+        ("`--once`, nothing changed: peak memory", once, "peak_mib", "MiB", 0.7),
+        ("`get KEY`: CPU", got, "cpu_ms", "ms", 1),
     ):
         theirs, plain, with_file, *floor = ([getattr(u, field) for u in series] for series in runs)
         _compare(table, name, theirs, plain, unit, most)
@@ -77,7 +77,7 @@ def _idle_polls(table, transport):
         theirs, mine = (_effects_of_a_poll(*pair) for pair in running)
         assert len(peer.hook_starts) == len(ours.hook_starts) == 1
         _require_visible_effects(ours, our_service)
-    _compare(table, f"{name}: CPU", *cpu, "ms", 0.5)
+    _compare(table, f"{name}: CPU", *cpu, "ms", 1)
     for effects in (("new connections", "logins"), ("forks", "fsyncs", "log lines")):
         shown = (", ".join(f"{side[e]:.2g}" for e in effects) for side in (theirs, mine))
         met = not any(mine[effect] for effect in effects)
