@@ -9,7 +9,18 @@ import sys
 from pathlib import Path
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
-PARTS = ("cost", "first_boot", "reaction", "scale", "size", "soak", "cfn_init", "fleet", "chain")
+PARTS = (
+    "cost",
+    "first_boot",
+    "reaction",
+    "scale",
+    "size",
+    "soak",
+    "cfn_init",
+    "fleet",
+    "rollout",
+    "chain",
+)
 
 
 def main():
