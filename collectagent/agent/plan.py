@@ -141,7 +141,7 @@ def _boots_first(state: State, facts: Facts, tasks: Sequence[Task]) -> bool:
     booting = [
         task.cursor.status
         for task in tasks
-        if "boot" in task.step.on and task.cursor.boot not in ("", facts.now.boot)
+        if task.reason and "boot" in task.step.on and task.cursor.boot not in ("", facts.now.boot)
     ]
     if not booting or {"failed", "not ready"}.intersection(booting):  # New data may be its cure.
         return False

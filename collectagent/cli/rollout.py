@@ -86,7 +86,7 @@ def _show(holders: tuple[Holder, ...], settings: Settings) -> None:
     note = f" (at_once is {own} here, but a holder's is {slots})" if slots < own else ""
     display.say(f"group {settings.rollout.group}: {len(holders)} of {slots} slots taken{note}")
     for holder in holders:
-        whose = "this server, " if holder.id == settings.instance else ""
+        whose = "this server: " if holder.id == settings.instance else ""
         display.say(f"  {whose}{holder.description}", "red" if holder.failed else "")
 
 

@@ -222,6 +222,19 @@ def test_no_change_slips_through_in_a_batch_with_a_boots_hooks(group, others):
     assert steps(a, "other") == ["10-mount"]
 
 
+def test_a_waiting_server_asks_etcd_between_polls_and_polls_no_faster(group, etcd, others):
+    a = group.member("a")
+    others.take("other", "")
+    group.configure(a, polling_interval=600, min_polling_interval=600)
+    group.publish(web="two")
+    polls, asked = len(group.sandbox.requests), etcd.requests
+    a.launch()
+    eventually(lambda: etcd.requests >= asked + 2)
+    assert len(group.sandbox.requests) == polls + 1
+    others.free("other")
+    eventually(lambda: group.heard)
+
+
 # The poll after taking.
 
 
@@ -249,6 +262,14 @@ def test_a_server_that_cannot_poll_gives_its_slot_back_and_asks_no_more(group, s
     a.once(timeout=0, expect=UNAVAILABLE)
     assert (trace(a), etcd.holders, etcd.requests) == ([], {}, asked)
     assert asked
+
+
+def test_a_server_that_is_stopped_as_it_takes_a_slot_gives_it_back(group, etcd):
+    a = group.member("a")
+    etcd.fate = lambda _request, deliver: group.signal_agent(signal.SIGTERM) or deliver()
+    group.publish(web="two")
+    assert "took a slot" in a.once(expect=128 + signal.SIGTERM).stderr
+    assert (trace(a), etcd.holders) == ([], {})
 
 
 def test_a_file_gets_its_turn_though_every_poll_brings_other_data(group, sandbox, etcd):
@@ -466,6 +487,17 @@ def test_a_clone_of_a_holder_neither_uses_nor_frees_its_slot(group, etcd):
     must_wait(clone)
 
 
+def test_a_rebuilt_holder_frees_its_slot_after_its_next_change(group, etcd):
+    a = group.member("a")
+    group.publish(web="broken")
+    a.once(expect=FAILED)
+    shutil.rmtree(a.state)
+    for value, holders in (("two", ["a"]), ("three", [])):
+        group.publish(web=value)
+        a.once()
+        assert list(etcd.holders) == holders
+
+
 def test_the_slot_of_a_deleted_holder_stays_until_it_is_released(group, others):
     b = group.member("b")
     others.take("deleted", "applying a change")
@@ -486,7 +518,7 @@ def test_a_holder_that_leaves_the_group_frees_its_slot_there_once_healthy(group,
     with Etcd() as elsewhere:
         group.configure(a, rollout=rollout and {**rollout, "etcd": elsewhere.url})
         a.once(expect=FAILED)
-        assert "this server, a holds a slot" in a.run("rollout").stdout
+        assert "this server: a holds a slot" in a.run("rollout").stdout
         group.publish(web="two")
         a.once()
         assert (etcd.holders, elsewhere.requests) == ({}, 0)
@@ -515,6 +547,20 @@ def test_a_change_that_brings_the_rollout_takes_its_turn(group, others):
     others.take("other", "")
     group.publish(web="two", **with_block(group, **group.rollout))
     must_wait(a)
+
+
+def test_wrong_urls_are_corrected_by_an_update_that_takes_the_waiting_change_back(group):
+    with Etcd() as wrong:
+        wrong.failure = HANG_UP
+        group.publish(**with_block(group, etcd=wrong.url, group="web"))
+        a = group.member("a", rollout=None)
+        group.publish(web="two", **with_block(group, **group.rollout))
+        must_wait(a)
+        group.publish(web="one")
+        a.once(timeout=0)
+        group.publish(web="two")
+        assert "gave up" not in a.once().stderr
+    assert steps(a, "a") == ["20-web", "health"]
 
 
 def test_a_change_may_bring_a_new_password_for_etcd(group):

@@ -112,6 +112,10 @@ class Group(contextlib.ExitStack):
         """Each server's last word on the newest update."""
         return {s.id: s.success for s in self.sandbox.signals if s.handle == self.handle}
 
+    def signal_agent(self, number):
+        """The one that `once` is running."""
+        os.kill(eventually(lambda: self.forker._child), number)
+
     def lose_writes(self, words):
         """Those transactions never reach etcd."""
         self.etcd.fate = lambda request, deliver: HANG_UP if words in request.body else deliver()
@@ -177,7 +181,7 @@ def strike_each_request(group, fault, change, meanwhile=lambda: None):
         elif fault == "killed, and late":
             late.append(deliver)
         if fault.startswith("killed"):
-            os.kill(eventually(lambda: group.forker._child), signal.SIGKILL)
+            group.signal_agent(signal.SIGKILL)
         return HANG_UP
 
     for number in itertools.count():

@@ -17,7 +17,7 @@ def test_it_shows_the_holders_and_frees_one(member, etcd, group, join):
     join(etcd.url, at_once=2).take("gone", "exit 1\n\x1b[2J", failed=True)
     head, own, other = member.run("rollout").stdout.splitlines()
     assert head.endswith("2 of 2 slots taken (at_once is 3 here, but a holder's is 2)")
-    assert own.startswith("  this server, server-1 holds a slot since 20")
+    assert own.startswith("  this server: server-1 holds a slot since 20")
     assert other.endswith(r"UTC and has failed: exit 1\n\x1b[2J")
 
     assert "freed the slot of gone" in member.run("rollout", "release", "-v", "gone").stdout
