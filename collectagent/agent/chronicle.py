@@ -21,6 +21,7 @@ from collectagent.system.log import Complaints, log, secrets
 class Chronicle:
     def __init__(self, store: Store) -> None:
         self.notes: list[str] = []
+        self.would_disrupt = False
         self._store = store
         self._complaints = Complaints()
         self.open()
@@ -54,7 +55,7 @@ class Chronicle:
         if not self._store.disk.writable:
             self.notes.append("would reject the change, and roll back to the last good version")
             return
-        log.error("the change is rejected, and is rolled back to the last good version")
+        log.error("rolling back to the last good version, because %s", brief(reason))
         self._runs.append(
             ["rollback", brief(reason), "rejected; the last good version is in force"]
         )
@@ -74,6 +75,8 @@ class Chronicle:
         step = task.step
         if not self._store.disk.writable:
             self.notes += ending.notes
+            rewrites = bool(ending.files and ending.notes and not task.routine)
+            self.would_disrupt |= bool(task.cursor.applied) and (task.disrupts or rewrites)
             return
         usual = [[step.label, task.reason, ending.status]]
         self._runs += usual if ending.events is None else ending.events
@@ -81,10 +84,12 @@ class Chronicle:
         if isinstance(step, Script):
             self.active, self.deployed = True, self.deployed or ending.status == "applied"
         owner = marker_key(step.deployment.id) if isinstance(step, Script) else step.label
-        for label, text in ending.printed.items():
-            is_last = label == list(ending.printed)[-1]  # A round of checks ends at a failure.
-            result = ending.status if is_last else "applied"
-            run = Printed(label, task.reason, result, time.time(), round(seconds, 3), text)
+        # Rounds of health checks that settle nothing would push out those that did.
+        printed = {} if task.probing and ending.status == "not ready" else ending.printed
+        for label, text in printed.items():
+            run = Printed(label, task.reason, "applied", time.time(), round(seconds, 3), text)
+            if label == list(printed)[-1]:  # A round of checks ends at a failure.
+                run = run._replace(result=ending.status, problem=_problem(ending))
             self._store.logs.add(owner, run)
         if not task.idle:
             self._log(task, ending, seconds)
@@ -101,12 +106,17 @@ class Chronicle:
             level = logging.ERROR if ending.status == "failed" else logging.WARNING
             log.log(level, "%s %s", step.label, error)
         elif ending.status == "not ready":
-            words = "is not ready, and will be asked again" if step.changes_server else error
-            self._complaints.say(step.label, f"{step.label} {words}", logging.INFO)
+            words = "is not ready," if step.changes_server else f"{_problem(ending)},"
+            self._complaints.say(
+                step.label, f"{step.label} {words} and will be asked again", logging.INFO
+            )
         elif ending.status != "due":
-            # A hook's last words have just been logged.
-            words = error.removesuffix(f": {ending.last_words}") if ending.last_words else error
-            self._complaints.say(step.label, f"{step.label} {words}", logging.ERROR)
+            self._complaints.say(step.label, f"{step.label} {_problem(ending)}", logging.ERROR)
+
+
+def _problem(ending: Ending) -> str:
+    """Without the last words, which stand just before it."""
+    return ending.error.removesuffix(f": {ending.last_words}" * bool(ending.last_words))
 
 
 def _new_in_deployments(before: View | None, after: View) -> Iterator[Change]:

@@ -282,8 +282,10 @@ class Ledger:
     def about_to_change(self, undo: Document | None = None, *, disrupts: bool) -> None:
         """From here on the health checks are due, and a slot is kept until they have passed."""
         state = self.state
-        if (health := state.cursors.get(HEALTH)) and (health.attempted or not health.asked):
-            state.cursors[HEALTH] = Cursor(health.applied, health.fingerprint, asked="change")
+        health = state.cursors.get(HEALTH)
+        reason = "rollback" if state.rejected else "change" if state.good else "first"
+        if health and (health.attempted or health.asked != reason):
+            state.cursors[HEALTH] = Cursor(health.applied, health.fingerprint, asked=reason)
             self._store.save_cursor(HEALTH, state.cursors[HEALTH])
         slots = [slot for slot in state.slots if disrupts and slot.status == "ready"]
         for slot in slots:

@@ -28,12 +28,13 @@ class Item(NamedTuple):
     at: float = 0
     trouble: Exit = Exit.OK
     more: Mapping[str, Any] = {}  # For programs.
+    headline: str = ""  # In place of its kind, name and status.
 
     @property
     def sentence(self) -> str:
         subject = f"{self.kind} {self.name}".strip()
         is_verb = self.status.startswith(("has", "is", "failed"))
-        return f"{subject} {self.status if is_verb else f'is {self.status}'}"
+        return self.headline or f"{subject} {self.status if is_verb else f'is {self.status}'}"
 
 
 class Report(NamedTuple):
@@ -140,11 +141,12 @@ def _rollback(state: State, tasks: Sequence[Task]) -> Iterator[Item]:
     has_failed = any(task.has_failed for task in unfinished)
     status = "failed" if has_failed else "under way" if unfinished else "in force"
     detail = (
-        f"the newest version was rejected, and is rolled back to the last good one, "
-        f"of {_when(state.good.at)}: {rejected.reason}"
+        f"the newest version is rejected ({brief(rejected.reason, 400)}), "
+        f"and rolled back to the last good one, of {_when(state.good.at)}"
     )
     more = {"reason": rejected.reason, "rejected": rejected.snapshot, "in_force": state.in_force}
-    yield Item("rollback", "", status, detail, rejected.at, Exit.HOOK_FAILED, more)
+    headline = f"the change is rolled back, because {brief(rejected.reason.partition(': ')[0])}"
+    yield Item("rollback", "", status, detail, rejected.at, Exit.HOOK_FAILED, more, headline)
 
 
 def _pause(facts: Facts, tasks: Sequence[Task]) -> Iterator[Item]:

@@ -76,7 +76,8 @@ def _explain_exit(agent: Agent, started: float) -> None:
     """What went wrong in this run has been logged. What went wrong before it has not."""
     worst = agent.plan.report.worst
     if worst and worst.kind != "source" and 0 < worst.at < started:
-        log.error("not converged: %s: %s", worst.sentence, brief(worst.detail, 600))
+        detail = brief(worst.detail, 600).removeprefix(f"{worst.status} ")
+        log.error("not converged: %s", worst.headline or f"{worst.sentence} ({detail})")
 
 
 def _cycle(agent: Agent, complaints: Complaints, *, poll: bool) -> Outcome:

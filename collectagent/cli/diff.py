@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 
 from collectagent.agent.looking import look
@@ -45,4 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         if events[number].omitted:
             display.say(f"    and {events[number].omitted} more")
         history.show_runs(events[number])
+        later = (event for other, event in events.items() if other > number)
+        for event in itertools.takewhile(lambda event: not event.changes, later):
+            history.show_runs(event)
     return Exit.OK

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from collectagent.agent.cycle import Agent
+from collectagent.agent.report import brief
 from collectagent.cli.display import say
 from collectagent.errors import Exit
 from collectagent.steps.step import PAUSE, REBOOT
@@ -15,9 +16,17 @@ def dry_run(agent: Agent) -> int:
     if not agent.facts.scene:
         say("nothing would run: a source has never answered")
         return Exit.UNAVAILABLE
-    for line in [*agent.chronicle.notes, *_left_over(agent)] or ["nothing to do"]:
+    for line in [*_before(agent), *agent.chronicle.notes, *_left_over(agent)] or ["nothing to do"]:
         say(line)
     return Exit.USAGE if agent.facts.bad_handle else Exit.OK
+
+
+def _before(agent: Agent) -> Iterator[str]:
+    state, notes = agent.ledger.state, agent.chronicle.notes
+    if state.rejected and not any(note.startswith("would reject") for note in notes):
+        yield f"would not try the rejected version again: {brief(state.rejected.reason)}"
+    if agent.facts.group and agent.chronicle.would_disrupt and not agent.mode.force:
+        yield f"would need a slot in the rollout of {agent.facts.group.group}"
 
 
 def _left_over(agent: Agent) -> Iterator[str]:

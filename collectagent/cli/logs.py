@@ -6,6 +6,7 @@ import argparse
 import json
 
 from collectagent.agent.looking import standing
+from collectagent.agent.report import brief
 from collectagent.cli import display, options
 from collectagent.errors import Exit
 from collectagent.state.logs import MOST_BYTES, MOST_RUNS, Printed
@@ -52,6 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
         display.say(f"{heading}, in {run.seconds:.1f} s", "red" if run.result == "failed" else "")
         for line in run.text.splitlines():
             display.say(f"    {line}")
+        if run.result == "failed" and run.problem not in run.text:
+            display.say(f"    [{brief(run.problem)}]", "red")
     if not runs:
         display.say(f"{name or 'nothing'} has {'not ' * bool(name)}run yet")
     return Exit.OK

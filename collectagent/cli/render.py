@@ -33,6 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
         display.say(f"there are no templates in {directory}")
         return Exit.OK
     _learn_earlier_secrets(look)
+    if look.state.rejected and look.state.rejected.snapshot == view.snapshot:
+        display.say("warning: this data has been rejected, and is not in force", "yellow")
     rendered = render(directory, view)
     stale = [(file, why) for file in rendered if (why := file.difference())]
     for file, why in stale:

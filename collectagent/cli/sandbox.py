@@ -53,7 +53,6 @@ def run(arguments: argparse.Namespace) -> int:
     file = MetadataFile(arguments.file)
     beside_file = file.path.absolute().parent
     hooks_dir = Path(arguments.hooks_dir or beside_file / "hooks.d").absolute()
-    health_dir = beside_file / "health.d"
     with contextlib.ExitStack() as cleanup:
         stop_requests = cleanup.enter_context(_noting_stop_requests())
         sandbox = cleanup.enter_context(_listen(arguments.port))
@@ -63,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
                 directory,
                 beside_file / "templates",
                 sandbox.block()["cfn"],
-                health_dir=health_dir if health_dir.is_dir() else None,
+                health_dir=beside_file / "health.d",
                 on_failure="rollback" if arguments.rollback else "retry",
             )
             make_directory(hooks_dir, 0o755)

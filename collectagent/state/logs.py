@@ -23,6 +23,7 @@ class Printed(NamedTuple):
     at: float
     seconds: float
     text: str  # Masked.
+    problem: str = ""
 
 
 class Logs:

@@ -61,7 +61,7 @@ class Health(Step):
             passing = Moment(*memo.setdefault("passing", started))
             if started.since(passing) >= limits.steady_for:
                 return ending
-            status = f"passes, and must go on doing so for {limits.steady_for:g} s"
+            status = f"passes, but has yet to stay so for {limits.steady_for:g} s"
             return ending._replace(status="not ready", error=status, memo=memo, events=())
         was_passing = memo.pop("passing", None)
         if not (was_passing or failures or host.now().since(since) >= limits.within):
@@ -77,7 +77,8 @@ class Health(Step):
             if ending.status == "interrupted" or launcher.control.stopping:
                 return Ending("interrupted", "checks were cut short with the agent")
             if ending.status not in ("applied", "rebooting"):
-                return Ending("failed", f"check {check.name} {ending.error}", printed=printed)
+                error = f"check {check.name} {ending.error}"
+                return Ending("failed", error, ending.last_words, printed=printed)
         return Ending("applied", printed=printed)
 
 

@@ -113,8 +113,8 @@ def test_a_bad_start_gets_one_line_and_harms_nothing(bare_server, arguments, cau
 def test_a_rollback_can_be_tried_by_hand_and_nothing_reboots(bare_server):
     bare_server.write("data.yaml", "colour: blue")
     bare_server.write("hooks.d/10-paint", HOOK, 0o755)
-    bare_server.write("health.d/10-dry", '#!/bin/sh\necho dry > "$COLLECTAGENT_ROOT/dry"\n', 0o755)
     session = Session(bare_server, "sandbox", "data.yaml", "--rollback")
+    bare_server.write("health.d/10-dry", "#!/bin/sh\n", 0o755)
     session.paste()
     bare_server.write("data.yaml", "colour: red")
     session.paste(expect=1)

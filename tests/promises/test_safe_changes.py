@@ -74,7 +74,10 @@ def test_a_bad_change_is_caught_and_undone(server, sandbox, site):
         assert "10-site exited with status 1" in shown.stdout
 
     runs = server.runs
-    assert "rollback is in force" in server.once(expect=1).stderr
+    headline = "not converged: the change is rolled back, because health check 10-site exited"
+    assert headline in server.once(expect=1).stderr
+    assert "would not try the rejected version again" in server.once("--dry-run").stdout
+    assert "has been rejected" in server.run("render").stdout
     server.reboot()
     server.once(expect=1)
     assert (server.runs, site.serving) == (runs, "one")
@@ -90,6 +93,8 @@ def test_by_default_nothing_is_undone_and_a_failed_check_goes_on(server, sandbox
     server.launch()
     eventually(lambda: len(sandbox.signals) == 2)
     assert (site.serving, heard(sandbox)[1]) == ("bad", "FAILURE")
+    assert "health check 10-site exited with status 1" in lines(server.log(), "error")[0]
+    assert "[check 10-site exited with status 1]" in server.run("logs", cwd="/").stdout
     server.write("serving", "mended by hand")
     eventually(lambda: len(sandbox.signals) == 3)
     assert (heard(sandbox)[2], site.reasons) == ("SUCCESS", ["first", "change"])
