@@ -21,10 +21,13 @@ from collectagent.state.store import PAUSE, Store, deployment_signal_key, marker
 from collectagent.steps.deployments import step_for
 from collectagent.steps.health import Health
 from collectagent.steps.step import Scene, Step, View, name_some
+from collectagent.steps.templates import Templates
 from collectagent.system import cloud_init, groups, host
 from collectagent.system.files import version_of
 from collectagent.system.host import Moment
 from collectagent.system.log import secrets
+
+MOST_BLIND_RETRIES = 2
 
 
 class NoSuchStep(AgentError):
@@ -60,6 +63,7 @@ class Facts(NamedTuple):
     pause: Pause | None = None
     cloud_init: bool = False  # The service is to wait for it.
     group: Rollout | None = None
+    rendered: str | None = None  # What the newest data would render, where a retry depends on it.
     stopping: bool = False
     runs: Mapping[str, int] = {}  # How often each step has run in this cycle.
 
@@ -126,6 +130,7 @@ class Observer:
             listeners=listening,
             bad_handle=bad_handle,
             cloud_init=self._waits_for_cloud_init(state, facts),
+            rendered=self._preview(state, steps, newest),
             group=self._group(state, settings),
         )
 
@@ -158,6 +163,13 @@ class Observer:
             concerned = self._mode.after_cloud_init or self._mode.looking
             return concerned and in_time and cloud_init.is_at_work()
         return False
+
+    def _preview(self, state: State, steps: Sequence[Step], newest: View) -> str | None:
+        is_new = state.rejected and state.rejected.snapshot != state.snapshot
+        if not is_new or state.blind_retries < MOST_BLIND_RETRIES or self._mode.looking:
+            return None
+        found = (step for step in steps if isinstance(step, Templates))
+        return next((step.preview(newest, self._store.control) for step in found), None)
 
     def _group(self, state: State, settings: Settings) -> Rollout | None:
         """Not worked out each second, since loading settings repeats their warnings."""

@@ -142,7 +142,10 @@ class Ledger:
                 plan = decide(self.state, facts)
             if not (plan.reject or plan.retry):
                 return facts, plan
-            self.state.rejected = None if plan.retry else plan.reject
+            if plan.retry:
+                self._try_again(blindly=plan.retry == "unwatched data")
+            else:
+                self.state.rejected = plan.reject
             self._forgive()
             self.save()
 
@@ -162,8 +165,13 @@ class Ledger:
         for name in state.steps if is_forced else ():
             state.cursors[name].asked = "force"
         is_retried = bool(state.rejected) and (is_news or is_forced)
-        state.rejected = None if is_retried else state.rejected
+        if is_retried:
+            self._try_again(blindly=False)
         return is_retried or (is_first and bool(self._mode.rerun))
+
+    def _try_again(self, *, blindly: bool) -> None:
+        state = self.state
+        state.rejected, state.blind_retries = None, state.blind_retries + 1 if blindly else 0
 
     def _enrol(self, facts: Facts, scene: Scene) -> None:
         """Give each step a cursor. One that is switched off for a while keeps its own."""
@@ -241,7 +249,7 @@ class Ledger:
         version = Version(state.snapshot, sources, state.block, templates.files, templates.kept)
         if version != state.good:
             state.good = replace(version, at=time.time())
-        state.undo = ""
+        state.undo, state.blind_retries = "", 0
 
     def close(self) -> None:
         """A handle from `--handle` is remembered only until it has heard."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from collectagent.agent import report
-from collectagent.agent.facts import Facts
+from collectagent.agent.facts import MOST_BLIND_RETRIES, Facts
 from collectagent.agent.report import Report
 from collectagent.metadata.diff import EVERYTHING, narrow
 from collectagent.metadata.document import digest
@@ -27,11 +27,13 @@ from collectagent.steps.step import (
     Task,
     output_of,
 )
-from collectagent.steps.templates import drifted_files
+from collectagent.steps.templates import contents, drifted_files
 
 MOST_RUNS = 3  # Of one step in one cycle, since steps can make each other due for ever.
 _ASK_AGAIN_TO_REBOOT = 600
 _LOOK_EVERY = 1.0
+
+Retry = Literal["", "news", "unwatched data"]
 
 
 class Plan(NamedTuple):
@@ -40,7 +42,7 @@ class Plan(NamedTuple):
     next: Sequence[Task] = ()  # To be run now, for as long as they succeed.
     reboot: Task | None = None  # For which `reboot_command` is to be run now.
     reject: Rejection | None = None  # To be rolled back, before anything else is done.
-    retry: bool = False  # The rejected version is to be tried again, likewise.
+    retry: Retry = ""  # Why the rejected version is to be tried again, likewise.
     boot_first: bool = False  # A boot is to be finished on the last good data, likewise.
     settled: bool = False  # Every step has passed on the newest data.
     slot: Literal["", "take", "keep"] = ""  # In the rollout. Any other is to be freed.
@@ -86,7 +88,7 @@ def decide(state: State, facts: Facts) -> Plan:
         next=() if facts.stopping else _next(tasks),
         reboot=_reboot(state, facts, tasks),
         reject=reject,
-        retry=_is_retried(state, facts),
+        retry=_retry(state, facts),
         boot_first=_boots_first(state, facts, tasks),
         settled=not (due or state.rejected or facts.cloud_init),
         slot=slot,
@@ -210,7 +212,6 @@ def _verdict(
     hooks = [task.cursor for task in tasks if task.step.kind == "hook"]
     count = len(hooks)
     words = [f"{count} hook{'s' * (count > 1)} applied" if count else "there are no hooks to run"]
-    words += ["the health checks pass"] * (HEALTH in state.steps)
     if facts.scene and TEMPLATES in state.steps:
         words += map(report.DRIFT.format, drifted_files(state.cursors[TEMPLATES], facts.scene))
     return Verdict(True, "; ".join(words), lambda: _output(hooks, facts))
@@ -253,33 +254,40 @@ def _rejection(state: State, facts: Facts, failure: Verdict) -> Rejection | None
     good, templates = state.good, state.cursors.get(TEMPLATES)
     if facts.settings.on_failure != "rollback" or not good or not facts.scene:
         return None
-    has_other_files = bool(state.undo or (templates and templates.files != good.files))
-    is_other = has_other_files or _is_other_data(good.snapshot, state, facts)
+    files = contents(templates.files if templates else good.files)
+    has_other_files = bool(state.undo) or files != contents(good.files)
+    is_other = has_other_files or _difference(good.snapshot, state, facts)
     if not is_other or facts.scene.recall(good.snapshot) is None:
         return None
-    return Rejection(state.snapshot, steps_mark(facts), failure.reason, failure.data(), facts.time)
+    mark, output = steps_mark(facts), failure.data()
+    return Rejection(state.snapshot, mark, files, failure.reason, output, facts.time)
 
 
-def _is_retried(state: State, facts: Facts) -> bool:
+def _retry(state: State, facts: Facts) -> Retry:
     """After new data or an edit. A new handle and `--force` are events, which the ledger notes."""
     if not (rejected := state.rejected) or not facts.scene:
-        return False
+        return ""
     can_go_back = facts.scene.view.snapshot == state.in_force
-    return (
-        not (can_go_back and facts.settings.on_failure == "rollback")
-        or rejected.steps != steps_mark(facts)
-        or _is_other_data(rejected.snapshot, state, facts)
-    )
+    if not (can_go_back and facts.settings.on_failure == "rollback"):
+        return "news"
+    if rejected.steps != steps_mark(facts):
+        return "news"
+    difference = _difference(rejected.snapshot, state, facts)
+    if difference != "unwatched data" or state.blind_retries < MOST_BLIND_RETRIES:
+        return difference
+    # A key that changes by itself must not bring the same outage back at every poll.
+    return "" if facts.rendered in (None, rejected.files) else difference
 
 
-def _is_other_data(snapshot: str, state: State, facts: Facts) -> bool:
-    """Than the newest, in any way that is not ignored."""
+def _difference(snapshot: str, state: State, facts: Facts) -> Retry:
+    """Between that and the newest data, but for what is ignored."""
     assert facts.scene
     if (changes := facts.scene.changes(snapshot, state.snapshot)) is None:
-        return True
-    watches = [(step.watch, step.ignore) for step in facts.steps if step.ignore]
-    watches.append((EVERYTHING, facts.settings.ignored))
-    return any(any(narrow(changes, watch, ignore)) for watch, ignore in set(watches))
+        return "news"
+    watches = {(step.watch, step.ignore) for step in facts.steps if step.kind != TEMPLATES}
+    if any(any(narrow(changes, watch, ignore)) for watch, ignore in watches):
+        return "news"
+    return "unwatched data" if any(narrow(changes, EVERYTHING, facts.settings.ignored)) else ""
 
 
 def _slot(

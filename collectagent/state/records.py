@@ -84,6 +84,7 @@ class Rejection:
 
     snapshot: str
     steps: str  # A digest of their fingerprints, by which an edit is known.
+    files: str  # A digest of what the templates had rendered.
     reason: str
     output: str
     at: float
@@ -122,6 +123,7 @@ class State:
     good: Version | None = None
     undo: str = ""  # A snapshot of the files that have been overwritten since, as they were.
     rejected: Rejection | None = None
+    blind_retries: int = 0  # Of rejected versions in a row, for data that no step watches.
     slots: list[Slot] = field(default_factory=list)
 
     # The agent.

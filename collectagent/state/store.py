@@ -53,7 +53,7 @@ class Store:
         self.logs = Logs(self.disk)
         self.runs = directory / "run"
         self.scripts = directory / "scripts"
-        self._control = control or Control()
+        self.control = control or Control()
         self._polled = directory / _POLLED
         self._on_disk: bytes | None = None  # Checked or written by this process.
         self._digest = ""
@@ -119,7 +119,7 @@ class Store:
 
     def sync(self) -> None:
         if self.disk.writable:
-            sync_disks(self._control)
+            sync_disks(self.control)
 
     def note_fault(self, text: str) -> None:
         """That this directory cannot be written is kept outside it, until the next boot."""

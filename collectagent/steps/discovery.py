@@ -8,11 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from collectagent.errors import AgentError, ConfigError, Exit
-from collectagent.metadata.document import digest
 from collectagent.steps import headers
 from collectagent.steps.hooks import Hook
 from collectagent.system.files import explain, is_leftover, version_of
-from collectagent.system.host import system_path
 from collectagent.system.process import saved_wrongly
 from collectagent.system.trust import require_trusted, require_trusted_entry
 
@@ -47,7 +45,7 @@ class Discovery:
             if not hook or hook.fault:
                 hook = _read(Path(path), blank)
             self._known[path] = key, hook
-        return [_with_its_files(hook) if hook.reads else hook for _, hook in self._known.values()]
+        return [hook.with_its_files() for _, hook in self._known.values()]
 
     def _names(self, directory: Path, *, must_exist: bool) -> list[str]:
         try:
@@ -64,7 +62,8 @@ def _read(path: Path, blank: Hook) -> Hook:
     hook = replace(blank, name=path.name, argv=(str(path),))
     try:
         require_trusted_entry(path)
-        start, hook.fingerprint = _content(path)
+        start, hook.program = _content(path)
+        hook.fingerprint = hook.program
         if not start:  # A download that failed must not pass for work that was done.
             raise CannotRun("it is empty: fill it or remove it")
         if problem := saved_wrongly(start):
@@ -83,16 +82,6 @@ def _read(path: Path, blank: Hook) -> Hook:
     except AgentError as error:
         hook.fault = error
     return hook
-
-
-def _with_its_files(hook: Hook) -> Hook:
-    digests = [hook.fingerprint]
-    for name in hook.reads:
-        try:
-            digests.append(_content(system_path(name))[1])
-        except (OSError, CannotRun):
-            digests.append("")  # The hook will say what is wrong, if it minds.
-    return replace(hook, fingerprint=digest(digests))
 
 
 def _content(path: Path) -> tuple[bytes, str]:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import pwd
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from collectagent.errors import StateError
+from collectagent.metadata.document import digest, digest_bytes
 from collectagent.state.logs import MOST_BYTES
 from collectagent.state.workspace import Workspace, workspace
 from collectagent.steps.launcher import Launcher
 from collectagent.steps.step import Ending, Scene, Step, Task, digest_in
+from collectagent.system.host import system_path
 from collectagent.system.log import log
 from collectagent.system.output import Output
 from collectagent.system.process import Command, Result
+from collectagent.templates import target
 
 NOT_READY = 75  # EX_TEMPFAIL
 MOST_OUTPUT = 128 * 1024
@@ -27,6 +30,7 @@ class Hook(Step):
     kind = "hook"
 
     argv: Sequence[str] = ()
+    program: str = ""  # Its digest.
     env: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 1800
     user: str = ""
@@ -34,7 +38,24 @@ class Hook(Step):
     reads: tuple[str, ...] = ()  # Files of its own, an edit of which is an edit of the hook.
     check: tuple[str, ...] = ()  # The arguments with which `collectagent check` runs it.
 
+    def with_its_files(self) -> Hook:
+        """With a fingerprint that covers those that it reads, as they are now."""
+        if not self.reads:
+            return self
+        found = (target.content(system_path(name)) for name in self.reads)
+        digests = ("" if content is None else digest_bytes(content) for content in found)
+        return replace(self, fingerprint=digest([self.program, *digests]))
+
     def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
+        ending, now = self._run(task, scene, launcher), self.with_its_files().fingerprint
+        if now == self.fingerprint:
+            return ending
+        # Once, that may be an edit during the run. Twice in a row, the hook writes them itself.
+        if task.cursor.memo.get("edited meanwhile"):
+            self.fingerprint = now
+        return ending._replace(memo={"edited meanwhile": True})
+
+    def _run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
         try:
             user = pwd.getpwnam(self.user) if self.user else None  # A hook may have made it.
         except KeyError:

@@ -11,7 +11,7 @@ from typing import Any
 from collectagent import templates
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError
-from collectagent.metadata.document import Document
+from collectagent.metadata.document import Document, digest
 from collectagent.state.records import Cursor
 from collectagent.steps.launcher import Launcher
 from collectagent.steps.step import TEMPLATES, Ending, Scene, Step, Task, View, digest_in
@@ -93,7 +93,7 @@ class Templates(Step):
             changing = [file for file, _ in stale]
             templates.vet(changing, control=launcher.control, timeout=settings.hook_timeout)
             if stale:
-                launcher.agent.about_to_change(_undo(changing, scene) if keeps else None)
+                launcher.agent.about_to_change(_undo(changing, task, scene) if keeps else None)
             for file, why in stale:
                 file.write()
                 log.info("rendered %s (%s)", file.target, why)
@@ -116,6 +116,13 @@ class Templates(Step):
             memo={"marks": marks, "repairs": _repairs(task, versions), **_mode(scene)},
             events=events,
         )
+
+    def preview(self, view: View, control: Control | None) -> str:
+        """The `contents` that they would give. Empty if they would fail."""
+        try:
+            return contents({f.name: f.digest for f in render(self.directory, view, control)})
+        except AgentError:
+            return ""
 
     def _wanted(self, scene: Scene, launcher: Launcher) -> list[Rendered]:
         state = scene.state
@@ -185,12 +192,12 @@ def _versions(files: Sequence[Rendered], task: Task, scene: Scene) -> dict[str, 
     else:
         digests = {file.name: file.digest for file in files}
     versions = {}
-    for name, digest in digests.items():
+    for name, content in digests.items():
         version = before.get(name, "")
-        if digest_in(version) != digest:
-            version = digest
+        if digest_in(version) != content:
+            version = content
         elif name in task.changed_files:
-            version = f"{digest}+{int(version.partition('+')[2] or 0) + 1}"
+            version = f"{content}+{int(version.partition('+')[2] or 0) + 1}"
         versions[name] = version
     return versions
 
@@ -208,16 +215,29 @@ def _repairs(task: Task, versions: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _undo(files: Sequence[Rendered], scene: Scene) -> Document | None:
-    """Each file as it was before the first write since the last good version."""
+def _undo(files: Sequence[Rendered], task: Task, scene: Scene) -> Document | None:
+    """As they were before their first write since the last good version, if that had others."""
     good = scene.state.good
     if not good or scene.state.rejected:
         return None
-    known, kept = _stored(scene.state.undo, scene), good.files if good.kept else {}
-    images = (file.as_found() for file in files if file.name not in known)
-    # A good file that a boot has emptied is not to be emptied again.
-    new = [image for image in images if image.content is not None or image.name not in kept]
-    return {"files": [image.to_json() for image in (*known.values(), *new)]}
+    known = _stored(scene.state.undo, scene)
+    other = (
+        f for f in files if f.name not in known and f.digest != digest_in(good.files.get(f.name))
+    )
+    # Where a boot has emptied a good file, or drift is repaired, the good one is what comes back.
+    kept = good.files if good.kept else {}
+    repaired = task.changed_files if scene.view.settings.drift == "repair" else ()
+    new = [
+        image
+        for image in (file.as_found() for file in other)
+        if image.name not in kept or not (image.content is None or image.name in repaired)
+    ]
+    return {"files": [image.to_json() for image in (*known.values(), *new)]} if new else None
+
+
+def contents(versions: Mapping[str, str]) -> str:
+    """One digest for a set of rendered files, however often each has been rewritten."""
+    return digest({name: digest_in(version) for name, version in versions.items()})
 
 
 def _stored(snapshot: str, scene: Scene) -> dict[str, Rendered]:

@@ -68,7 +68,7 @@ class World:
 
     def rejecting(self):
         mark = steps_mark(Facts(self.settings, NOW, steps=self.steps))
-        self.state.rejected = Rejection("v2", mark, "hook b broke", "", 0)
+        self.state.rejected = Rejection("v2", mark, "", "hook b broke", "", 0)
         self.settings = self.settings._replace(on_failure="rollback")
         return self
 

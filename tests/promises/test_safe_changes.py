@@ -194,6 +194,45 @@ def test_what_has_a_rejected_version_tried_again(server, sandbox, site, news):
     assert site.serving == "one"
 
 
+def test_a_key_that_changes_by_itself_does_not_bring_the_outage_back_for_ever(
+    server, sandbox, site
+):
+    site.update("bad")
+    for time in range(6):
+        sandbox.metadata = {**sandbox.metadata, "time": time}
+        server.once(expect=1)
+    assert site.reasons.count("rollback") == 3
+    sandbox.metadata = {**sandbox.metadata, "mode": "two"}
+    server.once()
+    assert site.serving == "two"
+
+
+@pytest.mark.parametrize("cause", ["drift", "a boot"])
+def test_a_rewrite_of_the_good_files_is_no_change_to_roll_back(server, site, cause):
+    site.configure(drift="repair")
+    site.check('[ ! -e "$COLLECTAGENT_ROOT/database-is-down" ]')
+    server.once()
+    down = server.write("database-is-down", "")
+    if cause == "drift":
+        server.write("/etc/app.conf", "junk")
+    else:
+        server.path("/etc/app.conf").unlink()
+        server.reboot()
+    assert "rolling back" not in server.once(expect=1).stderr
+    down.unlink()
+    server.once()
+    assert (site.serving, server.path("/etc/app.conf").read_text()) == ("one", "mode = one")
+
+
+@pytest.mark.parametrize(("policy", "restored"), [("report", "by hand"), ("repair", "mode = one")])
+def test_a_file_that_had_drifted_gets_back_what_the_policy_wants(server, site, policy, restored):
+    site.configure(drift=policy)
+    server.write("/etc/app.conf", "by hand")
+    site.update("bad")
+    server.once(expect=1)
+    assert server.path("/etc/app.conf").read_text() == restored
+
+
 def test_a_first_boot_has_nothing_to_go_back_to(server, sandbox):
     server.configure(on_failure="rollback")
     server.hook("10-app", "exit 1")
@@ -282,6 +321,13 @@ def test_an_edit_of_a_file_that_a_hook_reads_counts_and_check_asks_the_hook(serv
     server.write("/etc/table", "a typo")
     assert "a typo" in server.run("check", expect=1).stdout
     assert "(edited)" in server.once(expect=1).stderr
+
+
+def test_a_hook_that_writes_a_file_that_it_reads_comes_to_rest(server):
+    server.hook("10-app", 'echo >> "$COLLECTAGENT_ROOT/etc/table"', reads="/etc/table")
+    server.once()
+    server.once()
+    assert len(server.ran) == 2
 
 
 # Drift.
