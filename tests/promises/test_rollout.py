@@ -373,6 +373,22 @@ def test_a_holder_takes_its_own_slot_again_after_a_crash(group, etcd):
     assert (steps(a, "a"), etcd.holders) == (["20-web", "20-web", "health"], {})
 
 
+def test_a_slot_that_was_taken_just_before_a_crash_is_freed_if_the_change_is_gone(group, etcd):
+    a = group.member("a")
+
+    def kill_once_taken(_request, deliver):
+        reply = deliver()
+        return (etcd.holders and group.signal_agent(signal.SIGKILL)) or reply
+
+    etcd.fate = kill_once_taken
+    group.publish(web="two")
+    a.once(expect=-signal.SIGKILL)
+    etcd.fate = None
+    group.publish(web="one")
+    a.once()
+    assert (trace(a), etcd.holders) == ([], {})
+
+
 @pytest.mark.parametrize("paused", [False, True])
 def test_a_release_that_failed_is_not_believed_and_is_tried_again(group, etcd, paused):
     a = group.member("a")
