@@ -25,6 +25,7 @@ from collectagent.agent.setup import Setup
 from collectagent.agent.slots import Slots
 from collectagent.cloud.client import Cloud
 from collectagent.errors import AgentError, ConfigError, Exit, StateError
+from collectagent.metadata.deployments import replaced
 from collectagent.metadata.document import Document
 from collectagent.signals.postman import BRIEFLY, Postman
 from collectagent.state.store import Store
@@ -180,12 +181,14 @@ class Agent:
             hooks, pause = version_of(self.settings.hooks_dir), self._observer.pause(time.time())
             return hooks, pause, self.setup.settings_version(), self.ledger.state.snapshot
 
-        as_planned = surroundings()
+        as_planned, given_up = surroundings(), replaced(scene.view.deployments)
         for task in plan.next:
             ending = self._run(task, scene)
+            if surroundings() != as_planned or task.step.names[-1] in given_up:
+                break  # Heat would take an outdated result for that of the current action.
             if task.step.at_most_once:  # Heat hears of each before the next runs.
                 self._deliver(BRIEFLY)
-            if ending.status != "applied" or self.control.stopping or surroundings() != as_planned:
+            if ending.status != "applied" or self.control.stopping:
                 break
         if self.setup.settings_version() != settings:
             self.reload()
@@ -279,5 +282,6 @@ class Agent:
             self._complaints.say("poll", str(error), logging.ERROR)
             self._next_poll = time.monotonic() + self.settings.polling_interval
         newest = self._collector.views.newest(self.ledger.state, self.settings)
-        is_listed = not newest or any(listed.id == deployment for listed in newest.deployments)
-        return not is_listed and self.settings.deployments.withdrawn == "stop"
+        if not newest or self.settings.deployments.withdrawn != "stop":
+            return False
+        return deployment not in {d.id for d in newest.deployments} - replaced(newest.deployments)

@@ -16,6 +16,7 @@ from collectagent.agent.collect import Poll
 from collectagent.agent.facts import Facts, Mode, Observer
 from collectagent.agent.plan import Plan, decide, steps_mark
 from collectagent.agent.setup import Setup
+from collectagent.metadata.deployments import replaced
 from collectagent.metadata.document import Document
 from collectagent.signals import outbox
 from collectagent.signals.postman import record
@@ -192,11 +193,14 @@ class Ledger:
         state = self.state
         known, state.deployments = state.deployments, {d.id: d.name for d in facts.deployments}
         state.runs_deployments = facts.settings.deployments.enabled
+        given_up = replaced(facts.deployments) if facts.signals else set()
         for key, signal in facts.signals.items():
             # One from heat-config-notify may be for a deployment that no poll has seen yet.
             was_listed = signal.deployment in known or signal.status == "refused"
-            if signal.deployment and was_listed and signal.deployment not in state.deployments:
-                self._warn(f"{signal.label} has left the metadata before its result arrived")
+            is_gone = signal.deployment not in state.deployments or signal.deployment in given_up
+            if signal.deployment and was_listed and is_gone:
+                fate = "been replaced" if signal.deployment in given_up else "left the metadata"
+                self._warn(f"{signal.label} has {fate} before its result arrived")
                 record(self._store, key, signal._replace(status="not awaited"))
         for identifier in known.keys() - state.deployments.keys():
             self._store.remove_script(identifier)

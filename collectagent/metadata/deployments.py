@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from collectagent.metadata.document import Document
@@ -10,6 +10,7 @@ from collectagent.metadata.merge import merge
 
 UNGROUPED = "Heat::Ungrouped"
 METADATA_GROUPS = ("os-apply-config", UNGROUPED)
+_ORIGIN = ("stack_id", "resource_name", "action")
 
 
 class Deployment(NamedTuple):
@@ -45,6 +46,20 @@ def listed_in(document: Document) -> list[Deployment]:
         if chosen := _for_action(deployment) if group == "component" else deployment:
             found.setdefault(identifier, chosen)
     return list(found.values())
+
+
+def replaced(deployments: Sequence[Deployment]) -> set[str]:
+    """The ids of those that Heat has given up. It lists each until its replacement is complete."""
+    made = {}
+    created: dict[str, str] = {}  # When each resource was last made anew.
+    for each in deployments:
+        inputs, at = each.inputs, str(each.entry.get("creation_time") or "")
+        stack, name, action = (inputs.get(f"deploy_{word}") for word in _ORIGIN)
+        if stack and name and at and action != "DELETE":
+            made[each.id] = (resource := f"{stack}/{name}"), at
+            if action == "CREATE":
+                created[resource] = max(at, created.get(resource, ""))
+    return {key for key, (resource, at) in made.items() if at < created.get(resource, "")}
 
 
 def with_configs(document: Document) -> Document:

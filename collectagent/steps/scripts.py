@@ -34,7 +34,7 @@ _SILENT_WHEN_UNABLE = ("ansible", "puppet")
 _REFRESH_BASES = ("/usr/libexec/os-refresh-config", "/opt/stack/os-config-refresh")
 # Alone, the hook that has this in it would start the last compose file, and report success.
 _NEEDS_COMPANION = b"HEAT_DOCKER_COMPOSE_WORKING"
-_WITHDRAWN = "was ended, because the stack no longer lists it (deployments.withdrawn is stop)"
+_WITHDRAWN = "was ended, because the stack no longer waits for it (deployments.withdrawn is stop)"
 
 
 def run_deployment(launcher: Launcher, deployment: Deployment, view: View, reason: str) -> Ending:
