@@ -137,6 +137,7 @@ def test_child_of_pid_1_stays_in_the_foreground(server, guest, hup):
     unshare = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
     if subprocess.run([*unshare, "true"], capture_output=True, check=False).returncode:
         pytest.skip("this system allows no PID namespace")
+    server.write("/opt/aws/bin/systemctl", "#!/bin/sh\nexit 1\n", 0o755)  # Not this machine's.
     hup.hook(action="kill $PPID")
     server.sandbox.metadata = {"a": 1}
     done = guest.run(*unshare[1:], "sh", "-c", "cfn-hup; exit $?", command="unshare")
