@@ -22,7 +22,7 @@ from tests.harness import Server
 from tests.interop.cloud import Cloud, devcloud, eventually
 from tests.protocol import detail, poll, send
 
-MOST_RATIO, MOST_POLLS, IDLE_INTERVAL = 1.3, 50, 30
+MOST_RATIO, MOST_POLLS, IDLE_INTERVAL = 1.1, 30, 30
 JITTER = 4
 SETTLING = 80  # Seconds in which the pause grows, by scattered steps.
 ROUNDS = 3

@@ -6,7 +6,9 @@ from bench.table import Table
 
 POLLS = 100_000
 _CHANGE_EVERY = 500
-_MOST_GROWTH_MIB = 0.5  # One small object kept for each poll would be ten times this.
+# One small object kept for each poll would be ten times this. An idle poll must also build no
+# `Path` with a new name: pathlib interns names, and CPython's table of them grows by 0.9 MiB.
+_MOST_GROWTH_MIB = 0.5
 
 
 def run():
