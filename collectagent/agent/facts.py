@@ -74,6 +74,7 @@ class Facts(NamedTuple):
     disk_fault: str = ""
     unsynced: bool = False
     service_is_gone: bool = False
+    settings_are_unread: bool = False  # By the service, since they were edited.
 
     def step_named(self, name: str) -> Step:
         """By its name, its label, or a deployment's id."""
@@ -111,6 +112,11 @@ class Observer:
             restless=store.history.restless_paths(),
             disk_fault=(store.disk.obstacle() or store.fault()) if looking else "",
             unsynced=looking and store.journal.unsynced,
+            settings_are_unread=bool(
+                looking
+                and state.service
+                and state.settings_read not in ("", self._setup.settings_read)
+            ),
             service_is_gone=looking and bool(state.service) and not groups.is_alive(state.service),
         )
         if not (newest := self._views.newest(state, settings)):
@@ -124,7 +130,9 @@ class Observer:
         listening, bad_handle = self._listeners(state, newest)
         return facts._replace(
             newest=newest,
-            scene=Scene(state, view, facts.now, self._recall, store.snapshots.changes, self._mark),
+            scene=Scene(
+                state, view, facts.now, self._recall, store.snapshots.changes, self._mark, newest
+            ),
             steps=[*steps[:place], *scripts, *steps[place:]],
             deployments=listed,
             listeners=listening,

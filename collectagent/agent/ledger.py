@@ -62,7 +62,12 @@ class Ledger:
                 _stop(cursor, Ending("interrupted", "was cut short with the agent"))
         if mode.looking:
             return
-        state.options = setup.options()
+        options, earlier = setup.options(), state.options.get("hooks_dir")
+        if earlier and os.path.isdir(earlier) and earlier != str(setup.local.hooks_dir):
+            self._warn(f"the last agent here had its hooks in {earlier}, and this one has not")
+        state.options = options
+        if not mode.once:
+            state.settings_read = setup.settings_read
         if not groups.is_alive(state.service):
             state.service = "" if mode.once else groups.signature(os.getpid())
         is_held = state.held_since and state.held_since.boot == now.boot
@@ -297,7 +302,12 @@ class Ledger:
         health = state.cursors.get(HEALTH)
         reason = "rollback" if state.rejected else "change" if state.good else "first"
         if health and (health.attempted or health.asked != reason):
-            state.cursors[HEALTH] = Cursor(health.applied, health.fingerprint, asked=reason)
+            # Steps that keep changing something must not put off the verdict for ever.
+            is_undecided = disrupts and health.status == "not ready" and not state.rejected
+            memo = {"unwell": health.memo.get("unwell")} if is_undecided else {}
+            state.cursors[HEALTH] = Cursor(
+                health.applied, health.fingerprint, memo=memo, asked=reason
+            )
             self._store.save_cursor(HEALTH, state.cursors[HEALTH])
         slots = [slot for slot in state.slots if disrupts and slot.status == "ready"]
         for slot in slots:

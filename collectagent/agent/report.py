@@ -142,7 +142,7 @@ def _rollback(state: State, tasks: Sequence[Task]) -> Iterator[Item]:
     status = "failed" if has_failed else "under way" if unfinished else "in force"
     detail = (
         f"the newest version is rejected ({brief(rejected.reason, 400)}), "
-        f"and rolled back to the last good one, of {_when(state.good.at)}"
+        f"and rolled back to the last good one, of {when(state.good.at)}"
     )
     more = {"reason": rejected.reason, "rejected": rejected.snapshot, "in_force": state.in_force}
     headline = f"the change is rolled back, because {brief(rejected.reason.partition(': ')[0])}"
@@ -151,7 +151,7 @@ def _rollback(state: State, tasks: Sequence[Task]) -> Iterator[Item]:
 
 def _pause(facts: Facts, tasks: Sequence[Task]) -> Iterator[Item]:
     if pause := facts.pause:
-        until = _when(pause.until) if pause.until else "`collectagent resume`"
+        until = when(pause.until) if pause.until else "`collectagent resume`"
         detail = f"every step is paused until {until}" + (pause.reason and f": {pause.reason}")
         trouble = Exit.NOT_READY if any(task.held == PAUSE for task in tasks) else Exit.OK
         more = {"reason": pause.reason, "until": pause.until}
@@ -230,6 +230,8 @@ def _advice(facts: Facts) -> dict[str, str]:
 def _warnings(
     state: State, facts: Facts, tasks: Sequence[Task], signals: Mapping[str, Signal]
 ) -> Iterator[str]:
+    if facts.settings_are_unread and not facts.service_is_gone:
+        yield "the service has not read the edited settings yet: `systemctl reload collectagent`"
     if has_foreign_boot_data(state) and not state.problem:
         yield FOREIGN_BOOT_DATA.format(state.boot_data["instance"])
     is_awaited = facts.listeners.keys() - signals.keys() or any(
@@ -257,5 +259,5 @@ def _waits(state: State, facts: Facts, tasks: Sequence[Task], unsent: list[Signa
     return waits + [f"{signal.label} to accept {signal.outcome}" for signal in unsent]
 
 
-def _when(moment: float) -> str:
+def when(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment))

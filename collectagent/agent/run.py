@@ -77,7 +77,9 @@ def _explain_exit(agent: Agent, started: float) -> None:
     worst = agent.plan.report.worst
     if worst and worst.kind != "source" and 0 < worst.at < started:
         detail = brief(worst.detail, 600).removeprefix(f"{worst.status} ")
-        log.error("not converged: %s", worst.headline or f"{worst.sentence} ({detail})")
+        log.error(
+            "not converged: %s", worst.headline or worst.sentence + (detail and f" ({detail})")
+        )
 
 
 def _cycle(agent: Agent, complaints: Complaints, *, poll: bool) -> Outcome:

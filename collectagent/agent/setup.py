@@ -32,8 +32,11 @@ _LEAST_CHECK_TIMEOUT = 10
 
 
 class Setup:
+    settings_read = ""  # The `settings_version` that is in force.
+
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
+        self.settings_read = self.settings_version()
         self._hooks, self._checks = Discovery("hooks_dir"), Discovery("health.dir")
         self._sources: dict[str, tuple[object, Source]] = {}
 
@@ -43,7 +46,9 @@ class Setup:
         return self.loader.local
 
     def reload(self) -> None:
+        version = self.settings_version()
         self.loader.reload()
+        self.settings_read = version
 
     def settings(self, state: State) -> Settings:
         """With the polled `os-collect-config` block that the state holds."""
@@ -58,9 +63,9 @@ class Setup:
         hooks_dir = str(self.local.hooks_dir) if by_flag else ""
         return {"config": str(self.loader.file or ""), "hooks_dir": hooks_dir}
 
-    def settings_version(self) -> object:
+    def settings_version(self) -> str:
         """Changes when the settings file does."""
-        return version_of(self.loader.file or system_path(DEFAULT_FILE))
+        return str(version_of(self.loader.file or system_path(DEFAULT_FILE)))
 
     def metrics_file(self) -> Path | None:
         return self.local.metrics_file

@@ -32,6 +32,7 @@ from collectagent.system.output import Output
 from collectagent.system.trust import require_trusted
 
 _SELF_CHECK_TIMEOUT = 30
+_FOR_HOOKS_ONLY = ("watch", "files", "on", "stage")
 
 
 class Finding(NamedTuple):
@@ -74,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
     hooks = _found(setup.hooks, settings, findings)
     checks = _found(setup.checks, settings, findings)
     findings += [_hook(hook, view) for hook in hooks or ()]
-    findings += [_program(f"health check {check.name}", check, "can run") for check in checks or ()]
+    findings += map(_health_check, checks or ())
     if hooks == []:
         findings.append(Finding("hooks", f"there are none in {settings.hooks_dir}", warning=True))
     is_prepared = settings.cfn_init.enabled or any(hook.stage for hook in hooks or ())
@@ -131,6 +132,15 @@ def _program(subject: str, hook: Hook, if_sound: str) -> Finding:
             if problem := process.run(command, said, said).problem:
                 return Finding(subject, said.masked.strip() or problem, Exit.HOOK_FAILED)
     return Finding(subject, if_sound)
+
+
+def _health_check(check: Hook) -> Finding:
+    finding = _program(f"health check {check.name}", check, "can run")
+    usual = Hook()
+    if finding.trouble or all(getattr(check, n) == getattr(usual, n) for n in _FOR_HOOKS_ONLY):
+        return finding
+    text = "its watch, on and stage headers do nothing: checks run after every change"
+    return finding._replace(text=text, warning=True)
 
 
 def _hook(hook: Hook, view: View | None) -> Finding:

@@ -31,7 +31,7 @@ examples:
 
 def run(arguments: argparse.Namespace) -> int:
     loader = options.loader(arguments)
-    state, facts, _ = standing(loader)
+    state, facts, plan = standing(loader)
     runs = Store(loader.local.state_dir, writable=False).logs.all() if state.sources else []
     if name := arguments.name:
         labels = [step.label for step in facts.steps if name in step.names]
@@ -55,7 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
             display.say(f"    {line}")
         if run.result == "failed" and run.problem not in run.text:
             display.say(f"    [{brief(run.problem)}]", "red")
-    if not runs:
+    running = [f"{i.kind} {i.name}".strip() for i in plan.report.items if i.status == "running"]
+    running = [label for label in running if not name or label in labels]
+    for label in running:
+        display.say(f"{label} is running: its output so far is in the agent's own log")
+    if not (runs or running):
         display.say(f"{name or 'nothing'} has {'not ' * bool(name)}run yet")
     return Exit.OK
 

@@ -47,7 +47,9 @@ def handle(arguments: argparse.Namespace) -> str | None:
     try:
         name = arguments.handle_file
         data = sys.stdin.buffer.read(2**20) if name == "-" else read_bounded(Path(name))
-        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+        if text := data.decode("utf-8-sig").replace("\r\n", "\n").strip():
+            return text
+        raise UsageError(f"--handle-file: {name} is empty: put the handle in it")
     except OSError as error:
         raise UsageError(f"--handle-file: cannot read {explain(error)}") from None
     except UnicodeError:

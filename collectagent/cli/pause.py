@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import time
 
+from collectagent.agent.report import when
 from collectagent.cli import display, options
 from collectagent.errors import Exit
 from collectagent.state.records import Pause
@@ -30,6 +31,6 @@ def run(arguments: argparse.Namespace) -> int:
     store.prepare()
     store.load()  # Refuses a newer format.
     store.orders.put(PAUSE, pause)
-    until = display.local_time(pause.until) if pause.until else "`collectagent resume`"
+    until = when(pause.until) if pause.until else "`collectagent resume`"
     display.say(f"paused until {until}")
     return Exit.OK

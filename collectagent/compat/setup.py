@@ -20,8 +20,8 @@ class DropInSetup(Setup):
     def options(self) -> dict[str, str]:
         return {}
 
-    def settings_version(self) -> object:
-        return None
+    def settings_version(self) -> str:
+        return ""
 
     def metrics_file(self) -> None:
         return None

@@ -130,6 +130,7 @@ class State:
     options: dict[str, str] = field(default_factory=dict)  # By which `status` finds the same steps.
     problem: str = ""  # What ended its last cycle.
     service: str = ""  # The process that polls for ever.
+    settings_read: str = ""  # The version of the settings file that it has.
     held_since: Moment | None = None  # When the service found cloud-init at work.
     reboot_ordered: Moment | None = None
 

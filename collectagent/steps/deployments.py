@@ -83,7 +83,7 @@ class Script(Step):
     def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
         if task.reason in STARTS:
             reason = "first" if task.reason == "run" else task.reason
-            return run_deployment(launcher, self.deployment, scene.view, reason)
+            return run_deployment(launcher, self.deployment, scene.newest or scene.view, reason)
         if task.reason == "fail":
             return Ending("failed", _INTERRUPTED)
         if task.reason == "wait":

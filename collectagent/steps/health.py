@@ -15,6 +15,7 @@ from collectagent.system import host
 from collectagent.system.host import Moment
 
 _BETWEEN_ROUNDS = 1.0
+_MOST_WINDOWS = 3  # Of `within`, where each new change begins another.
 
 
 @dataclass
@@ -51,6 +52,9 @@ class Health(Step):
     def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
         limits, started = scene.view.settings.health, host.now()
         memo: Document = dict(task.cursor.memo) if _goes_on(task, started) else {"since": started}
+        # It outlasts a change, but neither a round that passes nor a new handle.
+        carried = task.cursor.memo.get("unwell") if task.news or task.cursor.ended else None
+        unwell, memo["unwell"] = Moment(*(carried or started)), None
         since, failures = Moment(*memo["since"]), memo.get("failures", 0)
         if task.cursor.status == "failed":  # A unit that restarted long ago may be steady now.
             memo["watching"] = started
@@ -64,8 +68,12 @@ class Health(Step):
             status = f"passes, but has yet to stay so for {limits.steady_for:g} s"
             return ending._replace(status="not ready", error=status, memo=memo, events=())
         was_passing = memo.pop("passing", None)
-        if not (was_passing or failures or host.now().since(since) >= limits.within):
-            return ending._replace(status="not ready", memo=memo, events=())
+        now = host.now()
+        is_late = now.since(since) >= limits.within or (
+            unwell.boot == now.boot and now.since(unwell) >= _MOST_WINDOWS * limits.within
+        )
+        if not (was_passing or failures or is_late):
+            return ending._replace(status="not ready", memo={**memo, "unwell": unwell}, events=())
         return ending._replace(hopeless=True, memo={**memo, "failures": failures + 1})
 
     def _round(self, task: Task, scene: Scene, launcher: Launcher, since: Moment) -> Ending:

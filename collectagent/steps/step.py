@@ -49,6 +49,7 @@ class Scene(NamedTuple):
     recall: Callable[[str], Document | None]  # A snapshot, or None if it is lost.
     changes: Callable[[str, str], Sequence[Change] | None]  # Between two, if neither is lost.
     mark_of: Callable[[Path], str]  # What is on disk at a rendered file's place.
+    newest: View | None = None  # Other than `view` during a rollback.
 
 
 class Task(NamedTuple):

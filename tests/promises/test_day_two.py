@@ -1,6 +1,7 @@
 """What an operator does with a server that has been running for a while."""
 
 import json
+import signal
 
 import pytest
 
@@ -130,3 +131,25 @@ def test_ignoring_a_path_is_advised_only_where_that_is_safe(server, sandbox, use
         log = server.once().stderr
     for shown in (log, server.run("status").stdout, server.run("history").stdout):
         assert ("ignore: [web.port]" in shown) == (user == "nothing by name")
+
+
+def test_status_says_when_the_service_has_not_read_an_edit_of_the_settings(server):
+    agent = server.start()
+    server.run("status", "--wait")
+    server.configure(on_failure="rollback")
+    assert "systemctl reload" in server.run("status").stdout
+    agent.send_signal(signal.SIGHUP)
+    eventually(lambda: "systemctl reload" not in server.run("status").stdout)
+
+
+def test_a_scripts_text_can_be_kept_out_of_the_history(server, sandbox):
+    server.configure(secrets=["deployments.*.config"])
+    sandbox.metadata = {"deployments": [deployment(sandbox, "setup", "true -p a-marker")]}
+    server.once()
+    assert '+ deployments.setup.config: "***"' in server.run("diff").stdout
+
+
+def test_check_warns_of_a_header_that_does_nothing_in_a_health_check(server):
+    check = "#!/bin/sh\n# collectagent-on: boot\n"
+    server.write("/etc/collectagent/health.d/10-site", check, 0o755)
+    assert "do nothing" in server.run("check").stdout

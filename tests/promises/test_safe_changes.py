@@ -127,6 +127,25 @@ def test_a_check_that_fails_while_it_should_be_steady_fails_at_once(server, sand
     assert (site.checks, heard(sandbox)) == (4, ["SUCCESS", "FAILURE"])
 
 
+def test_changes_that_keep_coming_do_not_put_off_the_verdict(server, sandbox, site):
+    site.configure(health={"within": 0.5}, on_failure="retry")
+    server.hook("30-noisy")
+    site.update("bad")
+    ticks = itertools.count()
+    sandbox.intercept = lambda *_: sandbox.metadata.update(time=next(ticks))
+    server.launch()
+    eventually(lambda: "FAILURE" in heard(sandbox))
+
+
+def test_a_script_gets_the_newest_data_during_a_rollback(server, sandbox, site):
+    server.hook("10-picky", '! grep -q bad "$COLLECTAGENT_METADATA"', watch="mode")
+    server.once()
+    site.update("bad", deployments=[deployment(sandbox, "script", "collectagent get mode")])
+    server.once(expect=1)
+    [result] = (received for received in sandbox.signals if received.handle == "script")
+    assert result.body["deploy_stdout"] == "bad\n"
+
+
 def test_success_waits_for_steady_for(server, sandbox, site):
     site.configure(health={"steady_for": 0.3})
     site.update("two")
