@@ -113,8 +113,9 @@ def leave_enclosing_run() -> None:
     """An action may have started this daemon. What that action was given is not for the next."""
     if not (directory := os.environ.get(workspace.VARIABLE)):
         return
+    runs = f"{os.path.dirname(directory)}/"  # Some of it is shared between runs.
     for name, value in list(os.environ.items()):
-        own = [part for part in value.split(":") if not part.startswith(directory)]
+        own = [part for part in value.split(":") if not part.startswith(runs)]
         if not own or name.startswith(("CFN_OLD_", "CFN_NEW_")):
             del os.environ[name]
         else:
