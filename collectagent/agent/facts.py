@@ -27,8 +27,6 @@ from collectagent.system.files import version_of
 from collectagent.system.host import Moment
 from collectagent.system.log import secrets
 
-MOST_BLIND_RETRIES = 2
-
 
 class NoSuchStep(AgentError):
     pass
@@ -63,7 +61,7 @@ class Facts(NamedTuple):
     pause: Pause | None = None
     cloud_init: bool = False  # The service is to wait for it.
     group: Rollout | None = None
-    rendered: str | None = None  # What the newest data would render, where a retry depends on it.
+    rendered: str | None = None  # What the newest data would render, if a version is rejected.
     stopping: bool = False
     runs: Mapping[str, int] = {}  # How often each step has run in this cycle.
 
@@ -174,7 +172,7 @@ class Observer:
 
     def _preview(self, state: State, steps: Sequence[Step], newest: View) -> str | None:
         is_new = state.rejected and state.rejected.snapshot != state.snapshot
-        if not is_new or state.blind_retries < MOST_BLIND_RETRIES or self._mode.looking:
+        if not is_new or self._mode.looking:
             return None
         found = (step for step in steps if isinstance(step, Templates))
         return next((step.preview(newest, self._store.control) for step in found), None)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from collectagent.agent import report
-from collectagent.agent.facts import MOST_BLIND_RETRIES, Facts
+from collectagent.agent.facts import Facts
 from collectagent.agent.report import Report
 from collectagent.metadata.diff import EVERYTHING, narrow
 from collectagent.metadata.document import digest
@@ -30,6 +30,7 @@ from collectagent.steps.step import (
 from collectagent.steps.templates import contents, drifted_files
 
 MOST_RUNS = 3  # Of one step in one cycle, since steps can make each other due for ever.
+_MOST_BLIND_RETRIES = 2
 _ASK_AGAIN_TO_REBOOT = 600
 _LOOK_EVERY = 1.0
 
@@ -260,6 +261,7 @@ def _rejection(state: State, facts: Facts, failure: Verdict) -> Rejection | None
     if not is_other or facts.scene.recall(good.snapshot) is None:
         return None
     mark, output = steps_mark(facts), failure.data()
+    files = "unwritten" if templates and templates.attempted else files
     return Rejection(state.snapshot, mark, files, failure.reason, output, facts.time)
 
 
@@ -273,10 +275,13 @@ def _retry(state: State, facts: Facts) -> Retry:
     if rejected.steps != steps_mark(facts):
         return "news"
     difference = _difference(rejected.snapshot, state, facts)
-    if difference != "unwatched data" or state.blind_retries < MOST_BLIND_RETRIES:
+    if difference != "unwatched data":
         return difference
+    is_good = state.good and not _difference(state.good.snapshot, state, facts)
+    if is_good or facts.rendered not in (None, rejected.files):
+        return "news"
     # A key that changes by itself must not bring the same outage back at every poll.
-    return "" if facts.rendered in (None, rejected.files) else difference
+    return difference if state.blind_retries < _MOST_BLIND_RETRIES else ""
 
 
 def _difference(snapshot: str, state: State, facts: Facts) -> Retry:

@@ -48,24 +48,22 @@ class History:
             self._folder.remove(key)
 
     def restless_paths(self) -> dict[str, str]:
-        """Each with advice. One that has changed together with a rendered file may be in it."""
+        """Each with advice, where its changes have been seen to run hooks and to touch no file."""
         traces: dict[str, list[str]] = defaultdict(list)
-        rendered = set()
+        harmless: dict[str, bool] = {}
         for event in self.events(12).values():
-            wrote_files = any(what.startswith("file ") for what, *_ in event.runs)
+            only_hooks = all(w.startswith(("hook ", "health")) for w, *_ in event.runs)
+            all_well = only_hooks and all(end == "applied" for *_, end in event.runs)
             for change in event.changes if time.time() - event.at < _RESTLESS_WITHIN else ():
-                if (
-                    change["path"].startswith("deployments.")
-                    or len(change["path"]) > _LONGEST_VALUE
-                ):
-                    continue
-                traces[change["path"]].append(change["trace"])
-                if wrote_files and change["kind"] == "changed":
-                    rendered.add(change["path"])
+                path = change["path"]
+                if not path.startswith("deployments.") and len(path) <= _LONGEST_VALUE:
+                    traces[path].append(change["trace"])
+                    if event.runs and change["kind"] == "changed":
+                        harmless[path] = harmless.get(path, True) and all_well
         found = {}
         for path, values in traces.items():
             flips = len(values) >= 4 and len(set(values[-4:])) == 2
-            if (flips or len(values) >= 5) and path not in rendered:
+            if (flips or len(values) >= 5) and harmless.get(path):
                 habit = "flips back and forth" if flips else "keeps changing"
                 plain = path.replace(".", "_").isidentifier()
                 line = f"ignore: [{path if plain else json.dumps(path)}]"

@@ -165,6 +165,10 @@ def test_a_file_that_fails_its_validator_never_goes_live(server, sandbox, site):
     assert "exited with status 1: mode = bad" in sandbox.signals[-1].reason
     assert (server.path("/etc/a.conf").read_text(), site.reasons) == ("one", ["first"])
 
+    for mode in ("bad 2", "bad 3", "bad 4", "bad 5", "one"):
+        sandbox.metadata = {**sandbox.metadata, "mode": mode}
+        assert "ignore" not in server.once(expect=int(mode != "one")).stderr
+
 
 @pytest.mark.parametrize(("policy", "status"), [("warn", 0), ("fail", 1)])
 def test_a_missing_key_is_named_with_the_nearest(server, sandbox, policy, status):
