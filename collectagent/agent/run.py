@@ -35,7 +35,15 @@ def converge(agent: Agent, timeout: float) -> int:
                     _explain_exit(agent, started)
                 return outcome.exit
             if left <= 0:
-                log.error("gave up after %g s of waiting for %s", timeout, outcome.waiting_for)
+                worst = None if outcome.locked else agent.plan.report.worst
+                why = (
+                    f" ({brief(worst.detail, 600)})"
+                    if worst and worst.kind != "source" and worst.detail
+                    else ""
+                )
+                log.error(
+                    "gave up after %g s of waiting for %s%s", timeout, outcome.waiting_for, why
+                )
                 return outcome.exit
             if not outcome.checking and (
                 outcome.waiting_for != said or now - said_at >= _REMIND_EVERY

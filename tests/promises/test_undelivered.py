@@ -28,7 +28,7 @@ def test_a_deployments_url_near_its_expiry_gets_the_warning_too(server, sandbox)
     signed = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 13 * 60))
     url["value"] = re.sub("Timestamp=[^&]*", f"Timestamp={signed}", url["value"])
     sandbox.metadata = {"deployments": [entry]}
-    [warning] = lines(server.once(expect=4).stderr, "warning")
+    [warning] = lines(server.once(timeout=0, expect=4).stderr, "warning")
     assert "expires after 15" in warning
 
 
@@ -50,7 +50,7 @@ def test_an_expired_handle_is_named_as_the_cause_once_and_reruns_nothing(server,
 def test_a_young_handle_that_is_refused_is_not_blamed_on_its_age(server, sandbox):
     altered = sandbox.new_handle().replace("Signature=", "Signature=x")
     sandbox.metadata = {"completion-handle": altered}
-    [error] = lines(server.once(expect=4).stderr, "error")
+    [error] = lines(server.once(timeout=0.5, expect=4).stderr, "error")
     assert "altered" in error
     assert "most likely expired" not in error
 
