@@ -70,6 +70,11 @@ def rig(module_cloud, tmp_path_factory):  # noqa: F811
 
 
 @pytest.fixture(autouse=True)
+def fresh_token(rig):
+    rig.cloud.log_in()
+
+
+@pytest.fixture(autouse=True)
 def journal(rig):
     yield
     for machine in rig.machines:

@@ -44,7 +44,7 @@ class Cloud:
         self._session = requests.Session()
         self._session.trust_env = False
         self._session.headers["Accept"] = "application/json"
-        self._log_in()
+        self.log_in()
 
     def create(self, template, extra=None, /, **parameters):
         """Start a stack from a path or the name of one of devcloud's templates; do not wait.
@@ -73,7 +73,9 @@ class Cloud:
                 stack.delete(wait=False)
         self._session.close()
 
-    def _log_in(self):
+    def log_in(self):
+        """A token lasts an hour."""
+        self._session.headers.pop("X-Auth-Token", None)
         env = self.env
         user = {
             "name": env["OS_USERNAME"],
