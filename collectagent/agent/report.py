@@ -146,7 +146,17 @@ def _rollback(state: State, tasks: Sequence[Task]) -> Iterator[Item]:
     )
     more = {"reason": rejected.reason, "rejected": rejected.snapshot, "in_force": state.in_force}
     headline = f"the change is rolled back, because {brief(rejected.reason.partition(': ')[0])}"
-    yield Item("rollback", "", status, detail, rejected.at, Exit.HOOK_FAILED, more, headline)
+    culprits = (t.step.label for t in tasks if rejected.reason.startswith(f"{t.step.label} "))
+    yield Item(
+        "rollback",
+        next(culprits, ""),
+        status,
+        detail,
+        rejected.at,
+        Exit.HOOK_FAILED,
+        more,
+        headline,
+    )
 
 
 def _pause(facts: Facts, tasks: Sequence[Task]) -> Iterator[Item]:

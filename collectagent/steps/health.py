@@ -72,7 +72,8 @@ class Health(Step):
         is_late = now.since(since) >= limits.within or (
             unwell.boot == now.boot and now.since(unwell) >= _MOST_WINDOWS * limits.within
         )
-        if not (was_passing or failures or is_late):
+        cannot_run = any(check.fault for check in self.checks)
+        if not (was_passing or failures or is_late or cannot_run):
             return ending._replace(status="not ready", memo={**memo, "unwell": unwell}, events=())
         return ending._replace(hopeless=True, memo={**memo, "failures": failures + 1})
 

@@ -146,6 +146,15 @@ def test_a_script_gets_the_newest_data_during_a_rollback(server, sandbox, site):
     assert result.body["deploy_stdout"] == "bad\n"
 
 
+def test_a_check_that_cannot_run_fails_at_once(server, sandbox, site):
+    site.configure(health={"within": "1h"})
+    server.path(CHECK).chmod(0o644)
+    site.update("two")
+    server.once(expect=1)
+    assert "check 10-site cannot run: it is not executable" in sandbox.signals[-1].reason
+    assert server.status()["rollback"]["name"] == "health"
+
+
 def test_success_waits_for_steady_for(server, sandbox, site):
     site.configure(health={"steady_for": 0.3})
     site.update("two")

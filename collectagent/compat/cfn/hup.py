@@ -12,8 +12,8 @@ from collectagent.agent.run import converge
 from collectagent.agent.schedule import Outcome
 from collectagent.compat.cfn import hup_daemon, options
 from collectagent.compat.cfn.connection import Connection
-from collectagent.compat.cfn.hup_log import open_log
 from collectagent.compat.cfn.hup_setup import HupSetup
+from collectagent.compat.cfn.logs import of_hup
 from collectagent.config.loader import Loader
 from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.system.control import Control
@@ -65,7 +65,7 @@ def _run_with_log(given: Values, state_dir: str | None, patience: float) -> int:
     heat = Connection().dialect == "heat"
     one_pass = not given.foreground and (given.no_daemon or heat)
     try:
-        file = open_log(heat=heat)
+        file = of_hup(heat=heat)
     except ConfigError:
         if not (one_pass or given.foreground):
             raise

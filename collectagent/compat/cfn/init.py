@@ -11,7 +11,7 @@ from optparse import OptionParser, Values
 from pathlib import Path
 
 from collectagent.cfn_init import INIT_KEY, InitError, apply, memory, warnings_for
-from collectagent.compat.cfn import get_metadata, heat_cache, init_logs, options
+from collectagent.compat.cfn import get_metadata, heat_cache, logs, options
 from collectagent.compat.cfn.connection import Connection
 from collectagent.config import values
 from collectagent.config.settings import Settings
@@ -57,8 +57,8 @@ def _limit(parser: OptionParser, given: Values) -> float:
 
 def _run(given: Values, inputs: list[str]) -> int:
     connection, problem = Connection(), ""
-    logs = init_logs.to_files(heat=connection.dialect == "heat", verbose=given.verbose)
-    with contextlib.nullcontext() if given.dry_run else logs:
+    to_files = logs.of_init(heat=connection.dialect == "heat", verbose=given.verbose)
+    with contextlib.nullcontext() if given.dry_run else to_files:
         try:
             _init(connection, given, inputs)
         except AgentError as error:

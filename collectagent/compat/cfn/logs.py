@@ -1,13 +1,16 @@
-"""cfn-init's log files, which templates ship elsewhere by their names and their leading times."""
+"""The cfn tools' log files, which templates ship elsewhere by their names and leading times."""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import logging
+import os
 from collections.abc import Callable, Iterator
 from logging.handlers import RotatingFileHandler
 
-from collectagent.system.files import make_directory
+from collectagent.errors import ConfigError
+from collectagent.system.files import explain, make_directory
 from collectagent.system.host import system_path
 from collectagent.system.log import log, mask, one_line
 
@@ -16,13 +19,32 @@ _HEAT_FORMAT = "%(levelname)s [%(asctime)s] %(message)s"
 _OUTPUT, _WIRE = "output", "http"  # The modules that log a child's lines, and each request.
 
 
-class _Masking(logging.Formatter):
+class _LogFile(RotatingFileHandler):
+    def __init__(self, name: str, *, heat: bool) -> None:
+        path = system_path("/var/log") / name
+        make_directory(path.parent, 0o755)
+        super().__init__(path, maxBytes=5 * 2**20, backupCount=5, encoding="utf-8")
+        self.setFormatter(logging.Formatter(_HEAT_FORMAT if heat else _AWS_FORMAT))
+
     def format(self, record: logging.LogRecord) -> str:
         return one_line(mask(super().format(record)))
 
+    def _open(self) -> io.TextIOWrapper:
+        """A new one is readable under any umask: its reader is seldom root."""
+        with contextlib.suppress(FileExistsError), open(self.baseFilename, "x") as new:
+            os.fchmod(new.fileno(), 0o644)
+        return super()._open()
+
+
+def of_hup(*, heat: bool) -> logging.FileHandler:
+    try:
+        return _LogFile("cfn-hup.log", heat=heat)
+    except OSError as error:
+        raise ConfigError(f"cannot write {explain(error)}: run as root") from None
+
 
 @contextlib.contextmanager
-def to_files(*, heat: bool, verbose: bool) -> Iterator[None]:
+def of_init(*, heat: bool, verbose: bool) -> Iterator[None]:
     """Standard error keeps only the warnings. A file that cannot be written is done without."""
     least = logging.DEBUG if verbose else logging.INFO
     takes: dict[str, Callable[[logging.LogRecord], bool]] = {
@@ -36,11 +58,8 @@ def to_files(*, heat: bool, verbose: bool) -> Iterator[None]:
     log.setLevel(logging.DEBUG)
     with contextlib.ExitStack() as opened:
         for name in ["cfn-init.log"] if heat else takes:
-            path = system_path("/var/log") / name
             with contextlib.suppress(OSError):
-                make_directory(path.parent, 0o755)
-                file = RotatingFileHandler(path, "a", 5 * 2**20, backupCount=5, encoding="utf-8")
-                file.setFormatter(_Masking(_HEAT_FORMAT if heat else _AWS_FORMAT))
+                file = _LogFile(name, heat=heat)
                 file.addFilter(takes[name])
                 log.addHandler(file)
                 opened.callback(file.close)
