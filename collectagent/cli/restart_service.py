@@ -14,7 +14,11 @@ _WAITER = "collectagent-restart.service"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It returns at once, so a hook or a deployment may run it."
+    parser.epilog = """\
+It returns at once, so a hook or a deployment may run it.
+
+example:
+  systemctl daemon-reload && collectagent restart-service"""
 
 
 def run(arguments: argparse.Namespace) -> int:
