@@ -1,3 +1,5 @@
+"""`python -m collectagent`."""
+
 import sys
 
 from collectagent.cli.main import main

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from logging.handlers import SysLogHandler
 from pathlib import Path
 
 from collectagent.system.files import explain
@@ -26,8 +27,6 @@ def copy_to_file(path: Path) -> str:
 
 def copy_to_syslog(facility: str) -> str:
     """The same. journald listens on this socket too."""
-    from logging.handlers import SysLogHandler
-
     number = SysLogHandler.facility_names.get(facility.lower().removeprefix("log_"))
     if number is None:
         return f"cannot log to syslog: there is no facility {facility}"
