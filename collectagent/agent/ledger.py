@@ -69,7 +69,7 @@ class Ledger:
         if not mode.once:
             state.settings_read = setup.settings_read
         if not groups.is_alive(state.service):
-            state.service = "" if mode.once else groups.signature(os.getpid())
+            state.service = "" if mode.once else groups.own_signature()
         is_held = state.held_since and state.held_since.boot == now.boot
         # At a later boot no user data runs, and cloud-init may wait for a unit that waits for us.
         if mode.after_cloud_init and not (is_held or state.good) and cloud_init.is_at_work():
@@ -272,7 +272,7 @@ class Ledger:
 
     def begin(self, task: Task, scene: Scene) -> None:
         """It is on disk that the step has begun, before it does anything."""
-        step, agent = task.step, groups.signature(os.getpid())
+        step, agent = task.step, groups.own_signature()
         if isinstance(step, Script):
             if task.reason in STARTS:
                 self.about_to_change(disrupts=False)

@@ -14,6 +14,7 @@ from collectagent.system import host
 TERM_TO_KILL = 5.0
 RUN_VARIABLE = "COLLECTAGENT_RUN"  # In the environment of every hook and deployment.
 _START_VARIABLE = "COLLECTAGENT_START"
+_HOST_NAMESPACE = "pid:[4026531836]"  # The kernel fixes it. From there, every process is seen.
 _RECORD_SIZE = 80
 _GROUP, _SESSION, _STARTED = 2, 3, 19  # Places in what `_stat` gives.
 
@@ -70,10 +71,29 @@ def signature(pid: int) -> str:
     return _signature(pid, _status(pid))
 
 
+def own_signature() -> str:
+    """For `is_alive`, which may be asked from outside this process's container."""
+    return f"{_namespace('self')} {signature(os.getpid())}"
+
+
 def is_alive(recorded: str) -> bool:
-    """The process with that signature."""
-    pid = recorded.partition(" ")[0]
-    return pid.isdecimal() and signature(int(pid)) == recorded
+    """The process with that `own_signature`. One that cannot be seen from here counts as alive."""
+    namespace, pid, started, boot, *_ = [*recorded.split(" "), "", "", ""]
+    if not pid.isdecimal() or boot != host.boot_id():
+        return False
+    if namespace == _namespace("self"):
+        return signature(int(pid)) == f"{pid} {started} {boot}"
+    inside = [fields for other, fields in _living() if _namespace(other) == namespace]
+    if inside or _namespace("self") == _HOST_NAMESPACE:
+        return any(fields[_STARTED].decode() == started for fields in inside)
+    return True
+
+
+def _namespace(pid: int | str) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/ns/pid")
+    except OSError:
+        return ""
 
 
 def leader_in(pid_file: Path) -> int | None:
