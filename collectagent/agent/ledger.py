@@ -76,6 +76,8 @@ class Ledger:
             state.held_since = now
         if mode.handle and not self._has_met:
             self._owe(mode.handle)
+        # Before the poll: snapshots without a state.json would look like damage.
+        if mode.handle or not self._store.has_state:
             self.save()
         if self._unsaved:
             self._store_result(self._unsaved)

@@ -95,6 +95,11 @@ class Store:
             self.disk.locked = False
             os.close(descriptor)
 
+    @property
+    def has_state(self) -> bool:
+        """Whether the last `load` found a sound state.json."""
+        return bool(self._digest)
+
     def load(self) -> State:
         state = self._load_file()
         self.journal.replay(self._digest, state)
