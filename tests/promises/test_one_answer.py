@@ -31,7 +31,7 @@ def update(sandbox, **metadata):
 def test_old_failures_do_not_judge_new_data(server, sandbox):
     once_busy = 'cd "$COLLECTAGENT_ROOT"; [ ! -e busy ] || { rm busy; exit 75; }'
     server.hook("10-first", once_busy)
-    server.hook("20-picky", '! grep -q bad "$COLLECTAGENT_METADATA"')
+    server.hook("20-picky", '! grep -qw bad "$COLLECTAGENT_METADATA"')
     update(sandbox, value="bad")
     server.once(expect=1)
     server.write("busy", "")

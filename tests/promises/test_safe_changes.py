@@ -138,7 +138,7 @@ def test_changes_that_keep_coming_do_not_put_off_the_verdict(server, sandbox, si
 
 
 def test_a_script_gets_the_newest_data_during_a_rollback(server, sandbox, site):
-    server.hook("10-picky", '! grep -q bad "$COLLECTAGENT_METADATA"', watch="mode")
+    server.hook("10-picky", '! grep -qw bad "$COLLECTAGENT_METADATA"', watch="mode")
     server.once()
     site.update("bad", deployments=[deployment(sandbox, "script", "collectagent get mode")])
     server.once(expect=1)
@@ -291,7 +291,7 @@ def test_a_rollback_that_fails_says_so_and_is_retried(server, sandbox, site):
 
 def test_the_service_rolls_back_only_when_failure_is_decided(server, sandbox, site):
     site.configure(completion={"fail_after": "1h"})
-    server.hook("10-picky", '! grep -q bad "$COLLECTAGENT_METADATA"', watch="mode")
+    server.hook("10-picky", '! grep -qw bad "$COLLECTAGENT_METADATA"', watch="mode")
     server.once()
     site.update("bad")
     server.launch()
@@ -311,7 +311,7 @@ def test_a_config_that_was_rejected_fails_and_a_script_is_not_undone(server, san
 
 
 def test_a_hook_that_signals_by_itself_cannot_call_its_rollback_a_success(server, sandbox, site):
-    body = '! grep -q bad "$COLLECTAGENT_METADATA" && collectagent signal'
+    body = '! grep -qw bad "$COLLECTAGENT_METADATA" && collectagent signal'
     server.hook("30-signal", body, watch="mode")
     server.once()
     sandbox.signals.clear()
