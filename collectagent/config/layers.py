@@ -30,15 +30,25 @@ _SECTIONS: dict[str, Mapping[str, Reader]] = {
         "hooks_dir": read.file_paths,
         "withdrawn": read.one_of("finish", "stop"),
     },
-    "health": {"dir": read.file_path, "within": read.interval, "steady_for": read.duration},
+    "health": {
+        "dir": read.file_path,
+        "within": read.interval,
+        **dict.fromkeys(("steady_for", "watch_for"), read.duration),
+    },
     "rollout": {
         "etcd": read.several(read.url),
+        "s3": read.url,
         "at_once": read.count,
+        "fail_after": read.interval,
+        **dict.fromkeys(("access_key_id", "secret_access_key", "region"), read.text),
         **dict.fromkeys(("group", "user", "password"), read.text),
         **dict.fromkeys(("client_certificate", "client_key"), read.file_path),
         **read.SERVER,
     },
-    "cfn_init": {"enabled": read.boolean, "config_sets": read.several(read.text)},
+    "cfn_init": {
+        "enabled": read.boolean,
+        **dict.fromkeys(("config_sets", "update_config_sets"), read.several(read.text)),
+    },
 }
 READERS: dict[str, Reader] = {
     "collectors": read.several(read.one_of(*KINDS)),
@@ -68,6 +78,7 @@ _FROM_METADATA = {
         if kind.remote and key not in kind.never_from_metadata
     ),
 }
+_STORES = ("rollout.etcd", "rollout.s3")
 
 
 class Layer(NamedTuple):
@@ -86,6 +97,7 @@ def from_person(origin: str, written: Mapping[str, Any], base: Path | None = Non
             raise ConfigError(f"{origin}: {name} is set twice: keep one")
         if not _is_blank(value):
             values[name] = _read(origin, name, value, base)
+    _choose_store(origin, values)
     return Layer(origin, values)
 
 
@@ -107,7 +119,23 @@ def from_metadata(block: Mapping[str, Any], *, polled: bool) -> Layer:
                 raise
             # Stopping here would end the polls that could bring the correction.
             log.warning("%s; that setting is passed over", error)
+    try:
+        _choose_store(origin, values)
+    except ConfigError as error:
+        if not polled:
+            raise
+        log.warning("%s; both are passed over", error)
+        values = {name: value for name, value in values.items() if name not in _STORES}
     return Layer(origin, values, polled)
+
+
+def _choose_store(origin: str, values: dict[str, Any]) -> None:
+    """A group has one lock, so a place that names a store hides a weaker place's other store."""
+    named = [name for name in _STORES if values.get(name)]
+    if len(named) > 1:
+        raise ConfigError(f"{origin}: rollout.etcd and rollout.s3 are both set: keep one")
+    if named:
+        values |= {name: None for name in _STORES if name not in named}
 
 
 def _flatten(written: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -102,6 +102,7 @@ class Health(NamedTuple):
     dir: Path
     within: float = 60
     steady_for: float = 0
+    watch_for: float = 60
 
 
 class Rollout(NamedTuple):
@@ -114,11 +115,17 @@ class Rollout(NamedTuple):
     user: str = ""
     password: str = ""
     timeout: float = 5
+    fail_after: float = 600
+    s3: str = ""
+    access_key_id: str = ""
+    secret_access_key: str = ""
+    region: str = ""
 
 
 class CfnInit(NamedTuple):
     enabled: bool = False
     config_sets: tuple[str, ...] = ("default",)
+    update_config_sets: tuple[str, ...] = ()  # Empty: the same as config_sets.
 
 
 class Settings(NamedTuple):
@@ -139,7 +146,7 @@ class Settings(NamedTuple):
     completion: Completion = Completion()
     rollout: Rollout = Rollout()
     cfn_init: CfnInit = CfnInit()
-    on_failure: str = "retry"
+    on_failure: str = ""  # Empty: rollback if a health check is installed, else retry.
     missing_keys: str = "warn"
     drift: str = "report"
     reboot_command: tuple[str, ...] = ("systemctl", "reboot")

@@ -70,7 +70,7 @@ def _fields(name: str, items: list[str]) -> dict[str, Any]:
     readers: dict[str, Callable[[str], Any]] = {
         "timeout": values.interval,
         "user": values.text,
-        "stage": values.one_of("prepare"),
+        "stage": values.one_of("prepare", "drain"),
     }
     return {name: readers[name](_bare(items[0]))}
 

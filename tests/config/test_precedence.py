@@ -199,3 +199,19 @@ def test_another_servers_boot_data_supplies_nothing_and_is_no_source(guest, file
     assert (without.splay, without.cfn.credentials) == (0, ())
     assert active_sources(without) == ["local"]
     assert loader.load({}).splay == 5
+
+
+ETCD, S3 = "https://etcd:2379", "https://bucket.example/locks"
+
+
+def test_the_stronger_place_chooses_the_groups_store(guest):
+    rollout = guest.load(boot={"rollout": {"etcd": ETCD}}, polled={"rollout": {"s3": S3}}).rollout
+    assert (rollout.etcd, rollout.s3) == ((), S3)
+
+
+def test_one_place_may_not_name_two_stores(guest):
+    both = {"rollout": {"etcd": ETCD, "s3": S3}}
+    rollout = guest.load(boot={"rollout": {"etcd": ETCD}}, polled=both).rollout
+    assert (rollout.etcd, rollout.s3) == ((ETCD,), "")
+    with pytest.raises(ConfigError, match="both set: keep one"):
+        guest.load(f"rollout: {{etcd: '{ETCD}', s3: '{S3}'}}")
