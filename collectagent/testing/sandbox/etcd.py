@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import operator
 import secrets
 import socket
 import ssl
@@ -117,10 +118,11 @@ class Etcd:
         return self._message(succeeded=succeeded, responses=responses)
 
     def _holds(self, comparison: Any) -> bool:
-        if (comparison["target"], comparison["result"]) != ("MOD", "EQUAL"):
-            raise ValueError("it compares only whether mod_revision is equal")
-        stored = self.keys.get(base64.b64decode(comparison["key"]))
-        return (stored.revision if stored else 0) == int(comparison["mod_revision"])
+        if comparison["target"] != "MOD":
+            raise ValueError("it compares only mod_revision")
+        holds = {"EQUAL": operator.eq, "LESS": operator.lt}[comparison["result"]]
+        revisions = [self.keys[key].revision for key in self._selected(comparison)] or [0]
+        return all(holds(revision, int(comparison["mod_revision"])) for revision in revisions)
 
     def _range(self, asked: Any) -> dict[str, Any]:
         found = [
