@@ -14,8 +14,8 @@ from typing import NamedTuple
 from bench import installation
 from bench.table import Table, figure, spread
 from collectagent.cfn_init import INIT_KEY
-from collectagent.testing.sandbox import Sandbox
 from tests.cfn_init.machine import tar
+from tests.fakes import Sandbox
 from tests.interop import cfn_peers, peers
 
 _METER = Path(__file__).with_name("meter.py")

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from bench.table import Table, spread
-from collectagent.testing.sandbox import Sandbox
+from tests.fakes import Sandbox
 from tests.harness import Server
 from tests.interop import artefacts, peers
 from tests.interop.installing import unguarded

@@ -19,7 +19,7 @@ from collectagent.config.loader import Loader
 from collectagent.config.settings import Rollout, defaults
 from collectagent.rollout import Semaphore
 from collectagent.system.control import Control
-from collectagent.testing.sandbox import Sandbox
+from tests.fakes import Sandbox
 from tests.harness import Server, eventually
 from tests.interop.etcd import Cluster
 from tests.rollout.relay import Relay

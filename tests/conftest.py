@@ -9,7 +9,7 @@ pytest.register_assert_rewrite(
     "tests.harness", "tests.protocol", "tests.interop.cloud", "tests.interop.guest"
 )
 
-from collectagent.testing.sandbox import Sandbox  # noqa: E402
+from tests.fakes import Sandbox  # noqa: E402
 from tests.harness import Server  # noqa: E402
 
 GUARD = Path(__file__).parent / "guard"

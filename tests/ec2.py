@@ -12,7 +12,7 @@ from collectagent.signals.courier import Courier
 from collectagent.sources.catalog import make_source
 from collectagent.state.records import Signal
 from collectagent.system.log import log
-from collectagent.testing.sandbox import Sandbox
+from tests.fakes import Sandbox
 
 METADATA = {"answer": 42}
 

@@ -18,7 +18,7 @@ from typing import TextIO
 from collectagent.errors import ConfigError, Exit
 from collectagent.system import installation
 from collectagent.system.files import explain, make_directory
-from collectagent.testing.sandbox import Received, Sandbox
+from collectagent.testing.sandbox import CfnSandbox, Received
 from collectagent.testing.sandbox.agent_settings import write_agent_settings
 from collectagent.testing.sandbox.metadata_file import MetadataFile
 
@@ -84,12 +84,12 @@ def run(arguments: argparse.Namespace) -> int:
 class _Follower:
     """Keeps the sandbox's metadata in step with the file."""
 
-    def __init__(self, file: MetadataFile, sandbox: Sandbox) -> None:
+    def __init__(self, file: MetadataFile, sandbox: CfnSandbox) -> None:
         self._file = file
         self._sandbox = sandbox
         self._additions = {
             "os-collect-config": sandbox.block(),
-            "completion-handle": sandbox.new_handle(age=None),
+            "completion-handle": sandbox.new_handle(),
         }
         self._lock = threading.Lock()
         self._serve()
@@ -115,11 +115,11 @@ def _this_program() -> list[str]:
     return [str(command)] if command else [sys.executable, "-m", "collectagent"]
 
 
-def _listen(port: int) -> Sandbox:
+def _listen(port: int) -> CfnSandbox:
     if not 0 <= port <= 65535:
         raise ConfigError(f"--port must be from 0 to 65535, not {port}")
     try:
-        return Sandbox(port=port, record=False)
+        return CfnSandbox(port=port)
     except OSError as error:
         problem = f"cannot listen on port {port}: {explain(error)}"
         raise ConfigError(f"{problem}; choose another --port") from None

@@ -6,7 +6,8 @@ import select
 import socket
 from urllib.parse import urlsplit
 
-from collectagent.testing.sandbox import HANG_UP, Reply, Sandbox
+from collectagent.testing.sandbox import HANG_UP, Reply
+from tests.fakes import Sandbox
 
 
 class Proxy(Sandbox):

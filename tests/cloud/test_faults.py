@@ -16,8 +16,9 @@ from collectagent.config.settings import defaults
 from collectagent.errors import Unavailable
 from collectagent.signals.courier import MOST_SERVER_ERRORS, Courier
 from collectagent.state.records import Signal
-from collectagent.testing.sandbox import HANG_UP, Reply, Sandbox
+from collectagent.testing.sandbox import HANG_UP, Reply
 from tests.cloud.guest import EVERY_TRANSPORT, METADATA, Guest
+from tests.fakes import Sandbox
 
 OK = b"HTTP/1.1 200 OK\r\n"
 

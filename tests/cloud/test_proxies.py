@@ -3,9 +3,9 @@ import re
 import pytest
 
 from collectagent.cloud.route import Route
-from collectagent.testing.sandbox import Sandbox
 from tests.cloud.guest import EVERY_TRANSPORT, METADATA, Guest, has_ipv6
 from tests.cloud.proxy import Proxy
+from tests.fakes import Sandbox
 
 
 @pytest.fixture(params=["http", "https"])

@@ -10,9 +10,9 @@ from collectagent.cloud.http import Call, Http, Route
 from collectagent.errors import Unavailable
 from collectagent.metadata.document import MAX_BYTES
 from collectagent.system.control import Control
-from collectagent.testing.sandbox import Sandbox
 from tests.cloud.proxy import Proxy
 from tests.cloud.test_faults import OK, answers, drips, stays_silent
+from tests.fakes import Sandbox
 
 
 def on_a_thread(work, *arguments):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from collectagent.testing.sandbox import Sandbox
+from tests.fakes import Sandbox
 from tests.interop.cfn_peers import new_guest
 
 

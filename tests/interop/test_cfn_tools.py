@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from collectagent.testing.sandbox import Sandbox
+from tests.fakes import Sandbox
 from tests.harness import eventually, is_running
 from tests.interop.cfn_peers import aws_tools, new_guest
 from tests.interop.installing import CACHE, in_venv

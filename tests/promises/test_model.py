@@ -14,7 +14,7 @@ from collectagent.agent.setup import Setup
 from collectagent.config.loader import Loader
 from collectagent.system import host
 from collectagent.system.control import Control
-from collectagent.testing.sandbox import Sandbox
+from tests.fakes import Sandbox
 from tests.harness import Server
 from tests.promises.looks import out_of_order
 

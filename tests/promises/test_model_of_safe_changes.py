@@ -14,7 +14,7 @@ from collectagent.state.records import Pause
 from collectagent.state.store import PAUSE, Store
 from collectagent.system import host
 from collectagent.system.control import Control
-from collectagent.testing.sandbox import Sandbox
+from tests.fakes import Sandbox
 from tests.harness import Server
 from tests.promises.looks import out_of_order
 

@@ -11,7 +11,7 @@ from collectagent.config.settings import Rollout
 from collectagent.rollout import Semaphore
 from collectagent.state.store import Store
 from collectagent.testing.sandbox import HANG_UP
-from collectagent.testing.sandbox.etcd import NO_LEADER, Etcd
+from tests.fakes.etcd import NO_LEADER, Etcd
 from tests.harness import deployment, eventually, wait_for_polls
 from tests.promises.looks import out_of_order
 from tests.rollout.group import (

@@ -5,8 +5,8 @@ import pytest
 
 from collectagent.config.settings import Rollout
 from collectagent.rollout import Semaphore
-from collectagent.testing.sandbox.etcd import Etcd
 from tests.cloud.guest import forget_this_machines_network
+from tests.fakes.etcd import Etcd
 from tests.rollout.relay import Relay
 
 

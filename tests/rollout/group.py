@@ -8,7 +8,7 @@ import signal
 from typing import NamedTuple
 
 from collectagent.testing.sandbox import HANG_UP
-from collectagent.testing.sandbox.etcd import Etcd
+from tests.fakes.etcd import Etcd
 from tests.harness import eventually
 from tests.promises.forker import ForkingServer
 

@@ -8,9 +8,9 @@ from cryptography.hazmat.primitives import serialization
 
 from collectagent.errors import Unavailable
 from collectagent.testing.sandbox import HANG_UP, Reply
-from collectagent.testing.sandbox.etcd import NO_LEADER, Etcd
 from collectagent.testing.sandbox.messages import json_reply
 from tests.cloud.guest import serving
+from tests.fakes.etcd import NO_LEADER, Etcd
 
 HEADER = {"header": {"revision": "7"}}
 FAILURES = [

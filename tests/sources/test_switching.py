@@ -2,7 +2,7 @@
 
 import pytest
 
-from collectagent.testing.sandbox import Sandbox
+from tests.fakes import Sandbox
 from tests.harness import deployment, eventually, wait_for_polls
 
 

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from collectagent.testing.sandbox import Sandbox
+from tests.fakes import Sandbox
 from tests.protocol import AWKWARD, Handle, HeatProtocol, Pushed, Server
 
 

@@ -1,10 +1,10 @@
-"""A stand-in for Heat, Keystone, Swift, Zaqar and AWS on loopback.
+"""A stand-in for Heat's CloudFormation API on loopback, which `collectagent sandbox` runs.
 
 It shares no protocol code with the agent, so that a mistake in one cannot hide in the other.
 """
 
-from collectagent.testing.sandbox.facade import Sandbox
+from collectagent.testing.sandbox.cfn_sandbox import CfnSandbox
 from collectagent.testing.sandbox.messages import HANG_UP, Reply, Request
 from collectagent.testing.sandbox.receivers import Received
 
-__all__ = ["HANG_UP", "Received", "Reply", "Request", "Sandbox"]
+__all__ = ["HANG_UP", "CfnSandbox", "Received", "Reply", "Request"]

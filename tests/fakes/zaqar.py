@@ -12,10 +12,10 @@ from typing import Any
 from urllib.parse import urlencode
 
 from collectagent.testing.sandbox.json_body import parse_json
-from collectagent.testing.sandbox.keystone import Keystone
 from collectagent.testing.sandbox.messages import Refusal, Reply, Request, json_reply
 from collectagent.testing.sandbox.routing import Route
 from collectagent.testing.sandbox.stack import Stack
+from tests.fakes.keystone import Keystone
 
 _ROOT = "/messaging"
 _MAX_PAGE = 20

@@ -6,10 +6,10 @@ from http import HTTPStatus
 
 from collectagent.testing.sandbox.credentials import new_id
 from collectagent.testing.sandbox.json_body import read_json_body
-from collectagent.testing.sandbox.keystone import Keystone
 from collectagent.testing.sandbox.messages import Refusal, Reply, Request, json_reply
 from collectagent.testing.sandbox.routing import Route
 from collectagent.testing.sandbox.stack import Stack
+from tests.fakes.keystone import Keystone
 
 _STACKS = "/v1/([^/]+)/stacks"
 _RESOURCE = f"{_STACKS}/([^/]+/[^/]+)/resources/([^/]+)"

@@ -1,27 +1,21 @@
-"""The sandbox as its users hold it."""
+"""The package's sandbox, with the rest of a cloud beside it and a record of what it was sent."""
 
 from __future__ import annotations
 
 import socket
 import ssl
-from collections.abc import Callable
 from typing import Any
 
-from collectagent.testing.sandbox import offers
-from collectagent.testing.sandbox.messages import Reply, Request
-from collectagent.testing.sandbox.receivers import Received
-from collectagent.testing.sandbox.routing import dispatch
-from collectagent.testing.sandbox.server import LoopbackServer
-from collectagent.testing.sandbox.services import Services
-from collectagent.testing.sandbox.stack import CONFIG, Stack
+from collectagent.testing.sandbox import CfnSandbox, Received, Reply, Request
+from tests.fakes import offers
+from tests.fakes.services import Services
 
 MAX_RECORDED_REQUESTS = 10_000
 
 
-class Sandbox:
-    """Has its address from the start, and answers inside a `with` block.
+class Sandbox(CfnSandbox):
+    """One stack, served by all of Heat's APIs and by Keystone, Swift, Zaqar and AWS.
 
-    `intercept` sees each request first. It returns a reply, HANG_UP, or None for the usual answer.
     `requests` holds the latest requests while `record` is true.
     `aws` serves the same resources as AWS would, and `origin` is its instance's metadata service.
     """
@@ -35,33 +29,15 @@ class Sandbox:
         tls: ssl.SSLContext | None = None,
         record: bool = True,
     ) -> None:
+        super().__init__(host, port, tls)
         self.record = record
         self.requests: list[Request] = []
         self.signals: list[Received] = []
-        self.on_signal: Callable[[Received], object] | None = None
-        self.intercept: Callable[[Request, socket.socket], Reply | None] | None = None
-        self._server = LoopbackServer(host, port, tls, self._answer)
         self.origin = self._server.origin
-        self._cloud = Services(self.origin, Stack(self._receive))
-        self.url = self._cloud.cfn.url
+        self._cloud = Services(self.origin, self._stack, self._cfn)
+        self._routes = self._cloud.routes
         self.aws = self._cloud.aws
         self.metadata = metadata
-
-    def __enter__(self) -> Sandbox:
-        self._server.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._server.stop()
-
-    @property
-    def metadata(self) -> Any:
-        """That of the resource `Config`. While it is None, the resource does not exist."""
-        return self.resources.get(CONFIG)
-
-    @metadata.setter
-    def metadata(self, metadata: Any) -> None:
-        self.resources[CONFIG] = metadata
 
     @property
     def resources(self) -> dict[str, Any]:
@@ -101,13 +77,15 @@ class Sandbox:
 
     def block(self, transport: str = "cfn") -> dict[str, Any]:
         """The content of an `os-collect-config` block; for `cfn`, with the newest of `keys`."""
-        return offers.block(self._cloud, transport)
+        return super().block() if transport == "cfn" else offers.block(self._cloud, transport)
 
     def new_handle(self, kind: str = "aws", *, age: float | None = 0.0) -> Any:
         """A URL for `aws`, `s3` and `swift`; attributes for `token`, `cfn`, `heat` and `zaqar`.
 
         `age` backdates a signed URL or a token. With None, a signed URL never expires.
         """
+        if kind == "aws":
+            return super().new_handle(age=age)
         if kind == "s3":
             return self.aws.s3.new_handle(age or 0.0)
         return offers.new_handle(self._cloud, kind, age)
@@ -128,11 +106,8 @@ class Sandbox:
         if self.record:
             self.requests.append(request)
             del self.requests[:-MAX_RECORDED_REQUESTS]
-        intercept = self.intercept
-        reply = intercept(request, connection) if intercept else None
-        return reply or dispatch(self._cloud.routes, request)
+        return super()._answer(request, connection)
 
     def _receive(self, signal: Received) -> None:
         self.signals.append(signal)
-        if self.on_signal:
-            self.on_signal(signal)
+        super()._receive(signal)

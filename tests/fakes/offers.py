@@ -6,22 +6,13 @@ import json
 from typing import Any
 
 from collectagent.testing.sandbox.credentials import new_id
-from collectagent.testing.sandbox.receivers import AwsHandle, Deployment, NativeHandle, SwiftHandle
-from collectagent.testing.sandbox.services import Services
 from collectagent.testing.sandbox.stack import CONFIG
+from tests.fakes.receivers import Deployment, NativeHandle, SwiftHandle
+from tests.fakes.services import Services
 
 
 def block(cloud: Services, transport: str) -> dict[str, Any]:
-    if transport == "cfn":
-        key, secret = list(cloud.cfn.keys.items())[-1]
-        section = {
-            "metadata_url": cloud.cfn.url,
-            "stack_name": cloud.stack.name,
-            "path": f"{CONFIG}.Metadata",
-            "access_key_id": key,
-            "secret_access_key": secret,
-        }
-    elif transport == "heat":
+    if transport == "heat":
         section = {**cloud.heat.reader, "stack_id": cloud.stack.identity, "resource_name": CONFIG}
     elif transport == "request":
         section = {"metadata_url": cloud.swift.temp_url("GET", CONFIG)}
@@ -34,10 +25,6 @@ def block(cloud: Services, transport: str) -> dict[str, Any]:
 
 def new_handle(cloud: Services, kind: str, age: float | None) -> Any:
     resource = f"handle-{new_id()[:12]}"
-    if kind == "aws":
-        url = cloud.cfn.wait_condition_url(resource, age)
-        cloud.stack.receivers[resource] = AwsHandle(url)
-        return url
     if kind == "swift":
         url = cloud.swift.temp_url("PUT", resource)
         cloud.stack.receivers[resource] = SwiftHandle(url)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collectagent.testing.sandbox.aws import Aws
 from collectagent.testing.sandbox.cfn_api import CfnApi
-from collectagent.testing.sandbox.heat_api import HeatApi
-from collectagent.testing.sandbox.keystone import Keystone
 from collectagent.testing.sandbox.stack import Stack
-from collectagent.testing.sandbox.swift import Swift
-from collectagent.testing.sandbox.zaqar import Zaqar
+from tests.fakes.aws import Aws
+from tests.fakes.heat_api import HeatApi
+from tests.fakes.keystone import Keystone
+from tests.fakes.swift import Swift
+from tests.fakes.zaqar import Zaqar
 
 
 class Services:
-    def __init__(self, origin: str, stack: Stack) -> None:
+    def __init__(self, origin: str, stack: Stack, cfn: CfnApi) -> None:
         self.stack = stack
-        self.cfn = CfnApi(origin, stack)
+        self.cfn = cfn
         self.keystone = Keystone(origin, stack.project)
         self.heat = HeatApi(origin, stack, self.keystone)
         self.swift = Swift(origin, stack)
