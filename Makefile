@@ -1,19 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 DIST ?= dist
+FLEETS ?= 1000
+SEED ?= 1
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install -q --disable-pip-version-check
 # With LOWEST=1, a new environment gets the oldest libraries that setup.cfg allows.
 FLOORS = $(if $(LOWEST),$(shell sed -n '/^install_requires/,/^$$/s/^ *\([^ #]*\)>=/\1==/p' setup.cfg))
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test interop boot lint bench dist pins clean
+.PHONY: demo test simulate interop boot lint bench dist pins clean
 
 demo: $(VENV)/.run
 	@$(BIN)/python demo/story.py
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 3 --dist worksteal tests --ignore tests/interop --ignore tests/boot
+
+simulate: $(VENV)/.test
+	$(BIN)/python -m tests.simulator --fleets $(FLEETS) --seed $(SEED)
 
 interop: $(VENV)/.test
 	devcloud/devcloud prepare
