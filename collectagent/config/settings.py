@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from collectagent.metadata.document import BLOCK as BLOCK
 from collectagent.metadata.paths import Keys, Pattern
 from collectagent.system import host
 from collectagent.system.host import system_path
 
-BLOCK = "os-collect-config"
 # The sources that have a field in Settings. sources/catalog.py lists all that there are.
 REMOTE_SOURCES = ("cfn", "heat", "request", "zaqar")
 INSTANCE_SOURCES = ("ec2", "nova")

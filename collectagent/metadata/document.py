@@ -11,6 +11,7 @@ from collectagent.errors import DocumentError
 
 Document = dict[str, Any]
 
+BLOCK = "os-collect-config"  # The key under which metadata supplies settings.
 MAX_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000  # Three bytes of JSON can take seventy of memory.

@@ -1,0 +1,72 @@
+"""The metadata as another user may see it: with nothing that would let them speak to the cloud."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from collectagent.metadata import paths
+from collectagent.metadata.deployments import METADATA_GROUPS, UNGROUPED, named
+from collectagent.metadata.document import BLOCK, Document
+from collectagent.metadata.paths import Pattern
+from collectagent.metadata.redaction import MASK, is_secret, secrets_in
+
+_AUTHENTICATION = "AWS::CloudFormation::Authentication"
+_SIGNAL_INPUT = re.compile(r"deploy_(signal_id|auth_url|username|user_id|project_id|queue_id)")
+# Templates also paste handles and keys into other text, such as cfn-init's commands and files.
+_PASTED = (
+    r"""https?://[^\s'"]{0,256}(?:/v1/waitcondition/|/v1/signal/|-waitcondition-)[^\s'"]*""",
+    r"""(?:X-Auth-Token: |AWSSecretKey=)[^\s'"]+""",
+)
+_SHORTEST_KEY = 16  # A shorter text may equal other data by chance.
+
+
+def without_credentials(document: Document, handle_paths: Sequence[Pattern]) -> Document:
+    """Leave out the cloud's credentials, the handles, and the deployments' scripts and secrets.
+
+    A copy of a key or a handle inside other text is masked. The given document is not changed.
+    """
+    places = [(BLOCK,), (_AUTHENTICATION,), *handle_paths]
+    kept: Document = _without(document, places)
+    if isinstance(kept.get("deployments"), list):
+        kept["deployments"] = [_public_deployment(each, places) for each in kept["deployments"]]
+    sources = _without(document.get(BLOCK), [("rollout",)])  # Its password may be the app's too.
+    handles = [found for path in handle_paths for _, found in paths.find(document, path)]
+    keys = {key for key in secrets_in([sources, handles]) if len(key) >= _SHORTEST_KEY}
+    pasted = re.compile("|".join([*_PASTED, *map(re.escape, sorted(keys, reverse=True))]))
+    return {key: _masked(value, pasted) for key, value in kept.items()}
+
+
+def _public_deployment(entry: Any, places: Sequence[Pattern]) -> Any:
+    if not isinstance(entry, dict):
+        return entry
+    is_data = (entry.get("group") or UNGROUPED) in METADATA_GROUPS
+    inputs = [
+        item
+        for item in named(entry.get("inputs"))
+        if not (_SIGNAL_INPUT.fullmatch(item["name"]) or is_secret((item["name"],), ()))
+    ]
+    config = entry.get("config")
+    public = {"inputs": inputs, "config": _without(config, places) if is_data else None}
+    return {key: public.get(key, value) for key, value in entry.items()}
+
+
+def _without(value: Any, places: Sequence[Pattern]) -> Any:
+    """An item of a list leaves a null behind, so that the later ones keep their paths."""
+    if not (places and isinstance(value, (dict, list))):
+        return value
+    kept = {}
+    for key, child in paths.children(value).items():
+        below = [place[1:] for place in places if place[0] in (None, key)]
+        if () not in below:
+            kept[key] = _without(child, below)
+    return kept if isinstance(value, dict) else [kept.get(str(n)) for n in range(len(value))]
+
+
+def _masked(value: Any, pasted: re.Pattern[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(child, pasted) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_masked(child, pasted) for child in value]
+    return pasted.sub(MASK, value) if isinstance(value, str) else value
