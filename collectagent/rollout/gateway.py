@@ -76,17 +76,25 @@ class Gateway:
         return self._ask("kv/range", _range(prefix), _entries)
 
     def transact(
-        self, guards: Mapping[str, int], changes: Mapping[str, bytes | None], prefix: str
+        self,
+        guards: Mapping[str, int],
+        changes: Mapping[str, bytes | None],
+        prefix: str,
+        newest: int | None = None,
     ) -> tuple[bool, dict[str, Entry]]:
         """Whether the changes were made, and what is under the prefix after that.
 
-        They are made if each guarded key has the given revision, which is 0 for an absent key.
+        They are made if each guarded key has the given revision, which is 0 for an absent key,
+        and if no key under the prefix was written after the revision `newest`.
         A value of None deletes its key.
         """
         compare = [
             {"key": _key(key), "target": "MOD", "result": "EQUAL", "mod_revision": str(revision)}
             for key, revision in guards.items()
         ]
+        if newest is not None:
+            older = {"target": "MOD", "result": "LESS", "mod_revision": str(newest + 1)}
+            compare.append({**_range(prefix), **older})
         writes = [
             {"request_delete_range": {"key": _key(key)}}
             if value is None

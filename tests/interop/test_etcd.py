@@ -1,4 +1,4 @@
-"""The semaphore on real etcd."""
+"""The lock on real etcd."""
 
 import contextlib
 import signal
@@ -11,22 +11,21 @@ from collectagent.errors import Unavailable
 from tests.harness import eventually
 from tests.interop import etcd as real
 from tests.rollout import conftest as shared
-from tests.rollout.contract import Contract, crowd, ids
+from tests.rollout.contract import EMPTY, EtcdContract, crowd, failure, held_by, write
 from tests.rollout.relay import Relay
+from tests.rollout.released import MixedGroup
 
 etcd, new_etcd = real.etcd, real.new_etcd
 group, join, relay = shared.group, shared.join, shared.relay
 LOGIN = {"user": real.USER, "password": real.PASSWORD}
 
 
-class TestOnRealEtcd(Contract):
+class TestOnRealEtcd(EtcdContract, MixedGroup):
     pass
 
 
-def problem(semaphore):
-    with pytest.raises(Unavailable) as caught:
-        semaphore.take("a", "")
-    return str(caught.value)
+def problem(lock):
+    return str(failure(write, lock, EMPTY))
 
 
 def files_of(cluster):
@@ -37,42 +36,42 @@ def files_of(cluster):
 def test_a_crowd_outlives_the_leader_and_waits_without_a_majority(new_etcd, join):
     cluster = new_etcd(3, users=True)
     orders = [cluster.urls[n % 3 :] + cluster.urls[: n % 3] for n in range(9)]
-    members = [join(*urls, at_once=2, timeout=2, **LOGIN) for urls in orders]
+    members = [join(*urls, timeout=2, **LOGIN) for urls in orders]
     leader = cluster.leader()
-    assert crowd(members, rounds=4, midway=leader.kill) <= 2
+    crowd(members, rounds=4, midway=leader.kill)
     assert leader.process.poll() is not None
 
     first, leader = leader, cluster.leader()
     [follower] = set(cluster.members) - {first, leader}
     holder = join(follower.url, timeout=2, **LOGIN)
-    before = holder.take("a", "working")
+    before = write(holder, held_by("a"))
     leader.kill()
-    with pytest.raises(Unavailable):  # Not even a holder hears "yes" from a member left alone.
-        holder.take("a", "working")
+    with pytest.raises(Unavailable):  # A member left alone does not even answer a read.
+        holder.read()
     eventually(lambda: "check that most of etcd's members are up" in problem(holder))
     with pytest.raises(Unavailable):
-        holder.free("a")
+        holder.swap(before, EMPTY)
     cluster.start()
-    assert holder.take("a", "working") == before
+    assert holder.read() == before
 
 
 def test_a_frozen_leader_is_passed_over_and_changes_nothing_when_it_thaws(new_etcd, join):
     cluster = new_etcd(3)
     leader = cluster.leader()
-    semaphore = join(leader.url, *(url for url in cluster.urls if url != leader.url), timeout=2)
-    semaphore.take("a", "")
+    lock = join(leader.url, *(url for url in cluster.urls if url != leader.url), timeout=2)
+    seen = write(lock, held_by("a"))
     leader.process.send_signal(signal.SIGSTOP)
-    assert semaphore.free("a")
-    assert semaphore.take("b", "").taken
+    lock.swap(seen, EMPTY)
+    write(lock, held_by("b"))
     leader.process.send_signal(signal.SIGCONT)
     cluster.start()
-    assert ids(join(leader.url).holders()) == ["b"]
+    assert join(leader.url).read().record == held_by("b")
 
 
 def test_certificates(new_etcd, join, tmp_path):
     cluster = new_etcd(tls=True)
     files = files_of(cluster)
-    assert join(cluster.url, **files).take("a", "").taken
+    write(join(cluster.url, **files), EMPTY)
     assert "ca_certificate setting" in problem(join(cluster.url))
     assert "https:// in rollout.etcd" in problem(join(cluster.url.replace("https", "http")))
     assert "rollout.client_certificate" in problem(
@@ -81,31 +80,31 @@ def test_certificates(new_etcd, join, tmp_path):
 
     certificate, key = real.write_pair(trustme.CA().issue_cert("web.test"), tmp_path, "own")
     files.update(client_certificate=certificate, client_key=key)
-    semaphore = join(cluster.url, **files, **LOGIN)
-    assert "rollout.client_certificate" in problem(semaphore)
+    lock = join(cluster.url, **files, **LOGIN)
+    assert "rollout.client_certificate" in problem(lock)
     real.write_pair(cluster.authority.issue_cert("web.test", common_name="web"), tmp_path, "own")
-    assert semaphore.take("a", "renewed, with no restart").taken
+    write(lock, EMPTY)
 
     cluster.enable_users()
-    assert "must have no common name" in problem(semaphore)
+    assert "must have no common name" in problem(lock)
     real.write_pair(cluster.authority.issue_cert("web.test"), tmp_path, "own")
-    assert semaphore.free("a")
+    write(lock, EMPTY)
 
 
 def test_users(new_etcd, join):
     cluster = new_etcd()
     early = join(cluster.url, **LOGIN)
-    assert early.take("a", "before etcd wants a password").taken
+    write(early, EMPTY)
     cluster.enable_users()
-    assert early.take("a", "after").taken
+    write(early, EMPTY)
     assert "set rollout.user" in problem(join(cluster.url))
     assert "check rollout.user" in problem(join(cluster.url, user=real.USER, password="wrong"))
     cluster.ctl("user", "revoke-role", real.USER, real.USER)
     assert "grant rollout.user readwrite" in problem(early)
     cluster.ctl("user", "grant-role", real.USER, real.USER)
-    assert early.take("a", "granted again").taken
+    write(early, EMPTY)
     cluster.ctl("auth", "disable")
-    assert early.free("a")
+    write(early, EMPTY)
 
 
 def test_a_token_that_expires_or_is_outdated_is_replaced(new_etcd, join, tmp_path):
@@ -113,29 +112,31 @@ def test_a_token_that_expires_or_is_outdated_is_replaced(new_etcd, join, tmp_pat
     tokens = f"--auth-token=jwt,priv-key={key},sign-method=ES256,ttl=3s"
     cluster = new_etcd(users=True, flags=[tokens])
     with Relay(cluster.url) as relay:
-        semaphore = join(relay.url, **LOGIN)
-        semaphore.take("a", "")
+        lock = join(relay.url, **LOGIN)
+        write(lock, EMPTY)
         cluster.ctl("role", "add", "any-change-outdates-every-token")
-        assert semaphore.take("a", "").taken
+        write(lock, EMPTY)
         relay.paths.clear()
         eventually(
-            lambda: semaphore.take("a", "").taken and "/v3/auth/authenticate" in relay.paths,
+            lambda: lock.read() and "/v3/auth/authenticate" in relay.paths,
             pause=0.2,
         )
 
 
-def test_after_a_restore_a_holder_takes_its_slot_again(new_etcd, join):
+def test_after_a_restore_a_member_reads_the_old_record_and_can_swap_it(new_etcd, join):
     cluster = new_etcd(users=True)
-    join(cluster.url, at_once=2, **LOGIN).take("idle by now", "")
+    write(join(cluster.url, **LOGIN), held_by("idle by now"))
     backup = cluster.back_up()
     for _ in range(10):
-        join(cluster.url, **LOGIN).free("idle by now")
-    holder = join(cluster.url, at_once=2, timeout=1, **LOGIN)
-    holder.take("a", "broken", failed=True)
+        write(join(cluster.url, **LOGIN), EMPTY)
+    holder = join(cluster.url, timeout=1, **LOGIN)
+    lost = write(holder, held_by("a"))
     cluster.restore(backup)
     with contextlib.suppress(Unavailable):  # Its token is from after the backup.
-        holder.holders()
-    assert ids(holder.take("a", "broken", failed=True).holders) == ["idle by now", "a"]
+        holder.read()
+    assert holder.swap(lost, EMPTY) is None
+    assert holder.read().record == held_by("idle by now")
+    write(holder, held_by("idle by now", "a"))
 
 
 def test_an_etcd_without_its_gateway_is_named(new_etcd, join):

@@ -1,3 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.rollout.contract", "tests.rollout.group")
+pytest.register_assert_rewrite(
+    "tests.rollout.contract", "tests.rollout.group", "tests.rollout.released"
+)

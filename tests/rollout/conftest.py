@@ -3,8 +3,8 @@ import uuid
 
 import pytest
 
-from collectagent.config.settings import Rollout
-from collectagent.rollout import Semaphore
+from collectagent.config.settings import Rollout, defaults
+from collectagent.rollout.stores import open_lock
 from tests.cloud.guest import forget_this_machines_network
 from tests.fakes.etcd import Etcd
 from tests.rollout.relay import Relay
@@ -23,13 +23,13 @@ def group():
 
 @pytest.fixture
 def join(group, monkeypatch):
-    """Makes a member's semaphore, from URLs and any other settings."""
+    """Makes a member's lock, from etcd's URLs and any other settings."""
     forget_this_machines_network(monkeypatch)
     with contextlib.ExitStack() as stack:
 
         def make(*urls, **settings):
-            settings = Rollout(urls, **{"group": group, "timeout": 30, **settings})
-            return stack.enter_context(contextlib.closing(Semaphore(settings)))
+            rollout = Rollout(urls, **{"group": group, "timeout": 30, **settings})
+            return stack.enter_context(contextlib.closing(open_lock(defaults(), rollout, None)))
 
         yield make
 

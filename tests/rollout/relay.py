@@ -41,7 +41,7 @@ class Relay:
     def deliver_delayed(self):
         assert self.delayed
         while self.delayed:
-            assert self.delayed.pop()().status == 200
+            assert self.delayed.pop()().status in (200, 412)
 
     def _answer(self, request, _connection):
         def deliver():

@@ -6,11 +6,12 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
-from collectagent.errors import Unavailable
+from collectagent.system.log import mask
 from collectagent.testing.sandbox import HANG_UP, Reply
 from collectagent.testing.sandbox.messages import json_reply
 from tests.cloud.guest import serving
 from tests.fakes.etcd import NO_LEADER, Etcd
+from tests.rollout.contract import EMPTY, failure, write
 
 HEADER = {"header": {"revision": "7"}}
 FAILURES = [
@@ -26,46 +27,39 @@ FAILURES = [
 ]
 
 
-def failure(call, *arguments):
-    with pytest.raises(Unavailable) as caught:
-        call(*arguments)
-    return caught.value
-
-
 @pytest.mark.parametrize(("reply", "words"), FAILURES)
 def test_a_bad_answer_is_named_and_never_passes_for_a_yes(etcd, join, reply, words):
-    semaphore = join(etcd.url)
-    semaphore.take("a", "")
+    lock = join(etcd.url)
+    seen = write(lock, EMPTY)
     etcd.failure = reply
-    assert words in str(failure(semaphore.take, "a", ""))
-    assert words in str(failure(semaphore.free, "a"))
-    assert words in str(failure(semaphore.holders))
+    assert words in str(failure(lock.swap, seen, EMPTY))
+    assert words in str(failure(lock.read))
 
 
 @pytest.mark.parametrize("reply", [HANG_UP, NO_LEADER, Reply(200, b"{}")])
 def test_it_moves_to_a_member_that_answers_and_stays_connected_to_it(etcd, join, reply):
     with Etcd() as broken:
         broken.failure = reply
-        semaphore = join(broken.url, etcd.url + "/")
-        assert semaphore.take("a", "").taken
+        lock = join(broken.url, etcd.url + "/")
+        write(lock, EMPTY)
         asked = broken.requests
-        assert semaphore.free("a")
+        write(lock, EMPTY)
         assert (broken.requests, etcd.connections) == (asked, 1)
 
 
 def test_an_outage_names_each_member_in_the_same_words_each_time(etcd, join):
     with Etcd() as gone:
         pass
-    semaphore = join(gone.url, etcd.url)
+    lock = join(gone.url, etcd.url)
     etcd.failure = HANG_UP
-    before = failure(semaphore.holders)
+    before = failure(lock.read)
     assert f"cannot connect to {gone.url.removeprefix('http://')}" in str(before)
     assert f"{etcd.url.removeprefix('http://')} closed the connection" in str(before)
     assert not before.final
     etcd.failure = None
-    semaphore.holders()
+    lock.read()
     etcd.failure = HANG_UP
-    assert str(failure(semaphore.holders)) == str(before)
+    assert str(failure(lock.read)) == str(before)
 
 
 def test_an_election_is_waited_for(relay, join):
@@ -74,35 +68,30 @@ def test_an_election_is_waited_for(relay, join):
         return NO_LEADER
 
     relay.on_write = elect
-    assert join(relay.url).take("a", "").taken
-
-
-def test_a_write_that_never_succeeds_is_given_up(relay, join):
-    relay.on_write = lambda _: json_reply(200, {**HEADER, "responses": [{"response_range": {}}]})
-    assert "50 times in a row" in str(failure(join(relay.url).free, "a"))
+    write(join(relay.url), EMPTY)
 
 
 def test_a_token_is_kept_until_it_expires(join):
     with Etcd(user="web", password="s3cret-word") as etcd:
-        semaphore = join(etcd.url, user="web", password="s3cret-word")
-        [holder] = semaphore.take("a", "it printed s3cret-word").holders
-        assert "s3cret" not in holder.doing
-        semaphore.holders()
+        lock = join(etcd.url, user="web", password="s3cret-word")
+        write(lock, EMPTY)
+        assert "s3cret" not in mask("it printed s3cret-word")
+        lock.read()
         assert len(etcd.tokens) == 1
         etcd.tokens.clear()
-        assert semaphore.free("a")
+        write(lock, EMPTY)
 
 
 def test_a_wrong_password_is_tried_on_one_member_only(join):
     with Etcd(user="web", password="right") as etcd:
-        error = failure(join(etcd.url, etcd.url, user="web", password="not-right").holders)
+        error = failure(join(etcd.url, etcd.url, user="web", password="not-right").read)
         assert "check rollout.user and rollout.password" in str(error)
         assert (error.final, etcd.requests) == (True, 1)
 
 
 def test_a_group_needs_a_name_and_an_etcd(etcd, join):
-    assert "needs rollout.group" in str(failure(join(etcd.url, group="").take, "a", ""))
-    assert "needs rollout.etcd" in str(failure(join().free, "a"))
+    assert "needs rollout.group" in str(failure(lambda: join(etcd.url, group="")))
+    assert "needs rollout.etcd" in str(failure(join))
     assert etcd.requests == 0
 
 
@@ -119,13 +108,13 @@ def test_a_client_certificate_is_named_until_it_is_mended(join, tmp_path):
         serialization.BestAvailableEncryption(b"passphrase"),
     )
     with Etcd(tls=tls) as etcd:
-        semaphore = join(etcd.url, ca_certificate=ca, client_certificate=path)
-        assert "own.pem with a key in the same file: No such" in str(failure(semaphore.holders))
+        lock = join(etcd.url, ca_certificate=ca, client_certificate=path)
+        assert "own.pem with a key in the same file: No such" in str(failure(lock.read))
         for key in (b"", locked, authority.private_key_pem.bytes()):
             path.write_bytes(key + own.cert_chain_pems[0].bytes())
-            assert "must belong together" in str(failure(semaphore.holders))
+            assert "must belong together" in str(failure(lock.read))
         trustme.CA().issue_cert("web.test").private_key_and_cert_chain_pem.write_to_path(path)
-        assert "rollout.client_certificate" in str(failure(semaphore.holders))
+        assert "rollout.client_certificate" in str(failure(lock.read))
         as_from_windows = own.private_key_and_cert_chain_pem.bytes().replace(b"\n", b"\r\n")
         path.write_bytes(b"\xef\xbb\xbf" + as_from_windows)
-        assert semaphore.take("a", "").taken
+        write(lock, EMPTY)

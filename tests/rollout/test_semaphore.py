@@ -1,5 +1,0 @@
-from tests.rollout.contract import Contract
-
-
-class TestOnTheStandIn(Contract):
-    pass
