@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import re
+import shutil
 import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,15 +43,15 @@ def write_atomically(
     """
     with partial_beside(path) as (partial, file):
         for chunk in [data] if isinstance(data, (bytes, bytearray, memoryview)) else data:
-            with _naming(path):
+            with naming(path):
                 _write_all(file, chunk)
-        with _naming(path):
-            _set_access(file, mode, owner, xattrs.read(path) if extended is None else extended)
+        with naming(path):
+            set_access(file, mode, owner, xattrs.read(path) if extended is None else extended)
             if durable:
                 os.fsync(file)
             os.replace(partial, path)
     if durable:
-        _sync_directory(path.parent)
+        sync_directory(path.parent)
 
 
 def write_new(path: Path, data: bytes, mode: int) -> None:
@@ -64,11 +65,11 @@ def write_new(path: Path, data: bytes, mode: int) -> None:
 
 def append(path: Path, data: bytes, *, durable: bool) -> None:
     """To a private file. A crash may leave any start of `data`."""
-    with _naming(path):
+    with naming(path):
         file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             if not os.fstat(file).st_size:
-                _sync_directory(path.parent)
+                sync_directory(path.parent)
             _write_all(file, data)
             if durable:
                 os.fdatasync(file)
@@ -76,21 +77,29 @@ def append(path: Path, data: bytes, *, durable: bool) -> None:
             os.close(file)
 
 
-@contextlib.contextmanager
-def trial_copy(
-    path: Path, data: bytes, mode: int, owner: tuple[int, int], beside: Path
-) -> Iterator[Path]:
-    """For a while, a hidden file that is what `write_atomically` would make of `path`."""
-    with _partial_name(beside) as partial:
-        with _naming(path), open(_create(partial), "wb", buffering=0) as file:
-            _write_all(file.fileno(), data)
-            _set_access(file.fileno(), mode, owner, xattrs.read(path))
-        yield partial
+def write_staged(
+    path: Path,
+    data: bytes,
+    mode: int,
+    owner: tuple[int, int],
+    extended: Mapping[str, bytes] | None,
+) -> None:
+    """Make a new file that is whole on the disk, and so ready to be renamed into its place."""
+    with open(_create(path), "wb", buffering=0) as file:
+        _write_all(file.fileno(), data)
+        set_access(file.fileno(), mode, owner, extended)
+        os.fsync(file)
 
 
-def write_in_place(path: Path, data: bytes, mode: int, owner: tuple[int, int]) -> None:
+def write_in_place(
+    path: Path,
+    data: bytes,
+    mode: int,
+    owner: tuple[int, int],
+    extended: Mapping[str, bytes] | None = None,
+) -> None:
     """Keeps the inode, so a reader or a crash may meet a mix. `path` must go through no link."""
-    with _naming(path), open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as opened:
+    with naming(path), open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as opened:
         file = opened.fileno()
         found = os.fstat(file)
         if os.readlink(f"/proc/self/fd/{file}") != str(path) or not stat.S_ISREG(found.st_mode):
@@ -108,24 +117,26 @@ def write_in_place(path: Path, data: bytes, mode: int, owner: tuple[int, int]) -
         opened.seek(0)
         _write_all(file, data[: found.st_size])
         os.ftruncate(file, len(data))
+        if extended is not None:
+            xattrs.give(file, extended, mode)
         if stat.S_IMODE(os.fstat(file).st_mode) != mode:
             os.fchmod(file, mode)
         os.fsync(file)
 
 
 def link_atomically(path: Path, destination: str, owner: tuple[int, int]) -> None:
-    with _naming(path), _partial_name(path) as partial:
+    with naming(path), partial_name(path) as partial:
         os.symlink(destination, partial)
         os.lchown(partial, *owner)
         os.replace(partial, path)
-    _sync_directory(path.parent)
+    sync_directory(path.parent)
 
 
 @contextlib.contextmanager
 def partial_beside(path: Path) -> Iterator[tuple[Path, int]]:
     """A new private file and its descriptor. It is removed, unless it has been renamed."""
-    with _partial_name(path) as partial:
-        with _naming(path):
+    with partial_name(path) as partial:
+        with naming(path):
             file = _create(partial)
         try:
             yield partial, file
@@ -136,7 +147,7 @@ def partial_beside(path: Path) -> Iterator[tuple[Path, int]]:
 def remove_durably(path: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         path.unlink()
-        _sync_directory(path.parent)
+        sync_directory(path.parent)
 
 
 def make_directory(path: Path, mode: int = 0o700) -> None:
@@ -144,12 +155,12 @@ def make_directory(path: Path, mode: int = 0o700) -> None:
     if not path.is_dir():
         make_directory(path.parent, 0o755)
         path.mkdir(mode, exist_ok=True)
-        _sync_directory(path.parent)
+        sync_directory(path.parent)
 
 
 def make_directory_for(owner: tuple[int, int], path: Path, mode: int) -> None:
     """In a parent that exists. It gets its name last, so that no crash leaves it the agent's."""
-    with _naming(path), _partial_name(path) as partial:
+    with naming(path), partial_name(path) as partial:
         partial.mkdir(mode)
         directory = os.open(partial, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
@@ -157,7 +168,7 @@ def make_directory_for(owner: tuple[int, int], path: Path, mode: int) -> None:
         finally:
             os.close(directory)
         os.replace(partial, path)
-    _sync_directory(path.parent)
+    sync_directory(path.parent)
 
 
 def read_bounded(path: Path) -> bytes:
@@ -186,7 +197,7 @@ def explain(error: OSError) -> str:
 
 
 @contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
     """An error names the file that was meant, not a descriptor or a temporary name."""
     try:
         yield
@@ -195,8 +206,9 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _partial_name(path: Path) -> Iterator[Path]:
-    _remove_abandoned(path.parent)
+def partial_name(path: Path) -> Iterator[Path]:
+    """Yield a new hidden name beside `path`. Whatever has it at the end is removed."""
+    remove_abandoned(path.parent)
     partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}-{os.urandom(8).hex()}")
     _in_use.add(partial.name)
     try:
@@ -211,7 +223,7 @@ def _create(partial: Path) -> int:
     return os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
 
 
-def _set_access(
+def set_access(
     file: int, mode: int, owner: tuple[int, int], extended: Mapping[str, bytes] | None
 ) -> None:
     if owner != (-1, -1):
@@ -227,7 +239,7 @@ def _write_all(file: int, data: bytes | memoryview) -> None:
         rest = rest[os.write(file, rest) :]
 
 
-def _remove_abandoned(directory: Path) -> None:
+def remove_abandoned(directory: Path) -> None:
     """What writers left when they were killed. It may hold secrets, and nothing else removes it."""
     if time.monotonic() < _crowded.get(directory, 0):
         return
@@ -247,10 +259,10 @@ def _discard(partial: Path) -> None:
         try:
             partial.unlink()
         except IsADirectoryError:
-            partial.rmdir()
+            shutil.rmtree(partial)
 
 
-def _sync_directory(path: Path) -> None:
+def sync_directory(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)

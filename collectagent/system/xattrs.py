@@ -29,6 +29,12 @@ def read(path: Path | int) -> dict[str, bytes] | None:
     return found
 
 
+def differ(path: Path, wanted: Mapping[str, bytes]) -> bool:
+    """Say whether `give` would change any."""
+    present = read(path) or {}
+    return present.get(_ACL) != wanted.get(_ACL) or not wanted.items() <= present.items()
+
+
 def give(file: int, wanted: Mapping[str, bytes], mode: int) -> None:
     """Only an ACL is worth a failure: without it, the group would get what its mask allowed."""
     present = read(file) or {}

@@ -1,8 +1,9 @@
 """The one renderer: a tree of templates, with os-apply-config's meaning."""
 
+from collectagent.templates.changeset import commit, judge, restore, vet
 from collectagent.templates.error import TemplateError, UnknownAccount
-from collectagent.templates.rendered import Rendered
-from collectagent.templates.target import mark_on_disk
+from collectagent.templates.rendered import Attributes, Rendered
+from collectagent.templates.target import content_mark_on_disk, mark_on_disk
 from collectagent.templates.tree import (
     fingerprint,
     missing_keys_in,
@@ -11,18 +12,22 @@ from collectagent.templates.tree import (
     require_trusted_tree,
     validate,
 )
-from collectagent.templates.vetting import vet
 
 __all__ = [
+    "Attributes",
     "Rendered",
     "TemplateError",
     "UnknownAccount",
+    "commit",
+    "content_mark_on_disk",
     "fingerprint",
+    "judge",
     "mark_on_disk",
     "missing_keys_in",
     "remarks_on",
     "render",
     "require_trusted_tree",
+    "restore",
     "validate",
     "vet",
 ]

@@ -135,8 +135,6 @@ def _account(
 def _validator(node: yaml.Node) -> tuple[str, ...]:
     is_list = isinstance(node, yaml.SequenceNode)
     words = values.command([_text(item) for item in node.value] if is_list else _text(node))
-    if not any("%s" in word for word in words):
-        raise ConfigError("needs %s, which stands for the new file, as in `nginx -t -c %s`")
     if not is_list and (syntax := next(filter(_SHELL_SYNTAX.fullmatch, words), None)):
         raise ConfigError(f"no shell runs it, so {syntax} would be an argument: use sh -c '...'")
     return words

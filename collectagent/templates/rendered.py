@@ -1,4 +1,4 @@
-"""A file as it should be: how the one on disk differs, and putting it in place."""
+"""A file as it should be: how the one on disk differs, and an image of that one."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import contextlib
 import os
 import stat
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePath
+from collections.abc import Container, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from collectagent.metadata.document import TOO_BIG, digest_bytes
+from collectagent.metadata.document import MAX_BYTES, TOO_BIG, digest_bytes
 from collectagent.system import files, xattrs
 from collectagent.templates import target
 from collectagent.templates.error import TemplateError
 
-NEW_FILE_MODE = 0o644
 IN_PLACE = "in-place"
+_KINDS = {True: stat.S_IFLNK, False: stat.S_IFREG}  # By `is_link`, which format 2 stored.
 
 
 class Attributes(NamedTuple):
@@ -32,14 +32,17 @@ class Attributes(NamedTuple):
 
 
 class Rendered(NamedTuple):
+    """What is wanted at one path. An image is one that says what was found there."""
+
     name: str  # The absolute path as on the server, whatever the root.
     target: Path
-    content: bytes | None  # None if the file must not exist.
+    content: bytes | None  # None if nothing must be there.
     attributes: Attributes = Attributes()
     warnings: tuple[str, ...] = ()  # About missing keys. They hold no value.
-    # Only an image from `as_found` has these.
-    extended: Mapping[str, bytes] | None = None
-    is_link: bool = False  # Then the content is where it leads.
+    extended: Mapping[str, bytes] | None = None  # None keeps those that the target has.
+    # A link's content is where it leads, a directory's is empty, and a device's is its number.
+    kind: int = stat.S_IFREG
+    secret: bool = False  # If it is new and has no stated mode, it is closed to others.
 
     @property
     def digest(self) -> str:
@@ -49,82 +52,108 @@ class Rendered(NamedTuple):
         return digest_bytes(f"{mode} {owner} {group}\n".encode() + self.content)
 
     @property
+    def content_mark(self) -> str:
+        """What `content_mark_on_disk` gives for the target once this is written."""
+        return target.content_mark(self.content)
+
+    @property
     def in_place(self) -> bool:
         return self.attributes.write == IN_PLACE
 
+    @property
+    def is_directory(self) -> bool:
+        return self.kind == stat.S_IFDIR
+
     def difference(self) -> str:
-        """A few words on what `write` would change, or none."""
-        if self.is_link:
-            return "" if self._link() == self.content else "link"
-        found = target.status(self.target)
+        """Say in a few words what a write would change. It is empty if nothing would."""
+        found = target.status(self.target, follow=self.in_place)
         if self.content is None:
             return "removed" if found else ""
         if not found:
             return "new"
-        if self._link() or not stat.S_ISREG(found.st_mode):
-            return "not a regular file"
+        if stat.S_IFMT(found.st_mode) != self.kind:
+            return "not a regular file" if self.kind == stat.S_IFREG else "another kind of file"
         mode, (owner, group) = self.access()
+        old_mode = mode if self.kind == stat.S_IFLNK else stat.S_IMODE(found.st_mode)
         differences = {
-            "content": (
-                found.st_size != len(self.content) or target.content(self.target) != self.content
-            ),
-            f"mode {stat.S_IMODE(found.st_mode):04o} to {mode:04o}": (
-                stat.S_IMODE(found.st_mode) != mode
-            ),
+            "link" if self.kind == stat.S_IFLNK else "content": not self._has_content(found),
+            f"mode {old_mode:04o} to {mode:04o}": old_mode != mode,
             f"owner {found.st_uid} to {owner}": found.st_uid != owner,
             f"group {found.st_gid} to {group}": found.st_gid != group,
+            "extended attributes": (
+                self.extended is not None and xattrs.differ(self.target, self.extended)
+            ),
         }
         return ", ".join(words for words, differs in differences.items() if differs)
 
-    def write(self) -> None:
-        with self.failing_to("write"):
-            path, (mode, owner) = self.destination(), self.access()
-            if self.content is None:
-                files.remove_durably(path)
-            elif self.in_place and path.exists():
-                files.write_in_place(path, self.content, mode, owner)
-            else:
-                target.make_parents(path, PurePath(self.name), self.attributes.owner)
-                if self.is_link:
-                    files.link_atomically(path, os.fsdecode(self.content), owner)
-                else:
-                    files.write_atomically(path, self.content, mode, owner, self.extended)
+    def _has_content(self, found: os.stat_result) -> bool:
+        if self.kind == stat.S_IFLNK:
+            return os.readlink(bytes(self.target)) == self.content
+        if self.kind != stat.S_IFREG:
+            return self.is_directory or found.st_rdev == int(self.content or 0)
+        size = len(self.content or b"")
+        return found.st_size == size and target.content(self.target, size) == self.content
 
-    def destination(self) -> Path:
-        """The file that a write changes."""
-        return target.follow(self.target) if self.in_place else self.target
+    def write(self) -> None:
+        """Write this file alone, and unjudged."""
+        from collectagent.templates.changeset import restore
+
+        restore([self])
+
+    def make_at(self, path: Path) -> None:
+        """Make at a new path what the target is to become. A directory is not made this way."""
+        if self.content is None:
+            return
+        mode, owner = self.access()
+        if self.kind == stat.S_IFREG:
+            extended = xattrs.read(self.target) if self.extended is None else self.extended
+            files.write_staged(path, self.content, mode, owner, extended)
+        elif self.kind == stat.S_IFLNK:
+            os.symlink(self.content, path)
+            os.lchown(path, *owner)
+        else:
+            os.mknod(path, self.kind, int(self.content or 0))
+            os.lchown(path, *owner)
+            with target.opened(Path(os.path.realpath(path.parent), path.name), os.O_PATH) as node:
+                os.chmod(f"/proc/self/fd/{node}", mode)
 
     def access(self) -> tuple[int, tuple[int, int]]:
-        """The mode, and the owner and group, that a write gives it."""
-        found = target.status(self.target)
-        kept = (
-            (stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid)
-            if found and stat.S_ISREG(found.st_mode)
-            else (NEW_FILE_MODE, -1, -1)
-        )
+        """Give the mode, and the owner and group, that the file has after a write."""
+        found = target.status(self.target, follow=self.kind == stat.S_IFREG)
+        if found and stat.S_IFMT(found.st_mode) == self.kind:
+            kept = stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid
+        else:
+            kept = 0o755 if self.is_directory else 0o640 if self.secret else 0o644, -1, -1
         mode, owner, group = (
             old if new is None else new for old, new in zip(kept, self.attributes[:3])
         )
         return mode, (owner, group)
 
+    def resolved(self, replaced: Container[Path] = ()) -> Rendered:
+        """Give the same file, with the path that a write really changes as its target."""
+        path = target.resolve(self.target, in_place=self.in_place, replaced=replaced)
+        return self._replace(target=path)
+
     def as_found(self) -> Rendered:
-        """What is at the target now. Writing that later undoes whatever was written since."""
-        image = Rendered(self.name, self.target, None, Attributes(write=self.attributes.write))
+        """Take an image of what is at the target now. Restoring it undoes every later write."""
         with self.failing_to("keep a copy of"):
-            path, link = self.destination(), self._link()
-            found = path.lstat() if link else target.status(path)
-            if not found or not (link or stat.S_ISREG(found.st_mode)):
-                return image
-            if (content := link or target.content(path)) is None:
-                why = TOO_BIG if os.access(path, os.R_OK) else "cannot be read"
-                raise TemplateError(f"no copy can be kept of {path}, which {why}")
-        mode = stat.S_IMODE(found.st_mode)
-        return image._replace(
-            content=content,
-            attributes=image.attributes._replace(mode=mode, owner=found.st_uid, group=found.st_gid),
-            extended=None if link else xattrs.read(path),
-            is_link=bool(link),
-        )
+            path, write = self.resolved().target, self.attributes.write
+            if not (kind := target.kind(path)):
+                return Rendered(self.name, path, None, Attributes(write=write), kind=self.kind)
+            is_read = kind in (stat.S_IFREG, stat.S_IFDIR)
+            with target.opened(path, os.O_RDONLY if is_read else os.O_PATH) as entry:
+                found = os.fstat(entry)
+                attributes = Attributes(
+                    stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid, write=write
+                )
+                return Rendered(
+                    self.name,
+                    path,
+                    _held_by(entry, found, path),
+                    attributes,
+                    extended=xattrs.read(entry) if is_read else None,
+                    kind=stat.S_IFMT(found.st_mode),
+                )
 
     def to_json(self) -> dict[str, Any]:
         """All that writing it needs. It is stored, so its keys never change. It holds secrets."""
@@ -138,7 +167,8 @@ class Rendered(NamedTuple):
             "write": self.attributes.write,
             "extended": self.extended
             and {name: b64encode(value).decode() for name, value in self.extended.items()},
-            "is_link": self.is_link,
+            "kind": self.kind,
+            "secret": self.secret,
         }
 
     @classmethod
@@ -154,7 +184,8 @@ class Rendered(NamedTuple):
                 None if content is None else b64decode(content, validate=True),
                 Attributes(mode, owner, group, write=stored["write"]),
                 extended=extended and {name: b64decode(text) for name, text in extended.items()},
-                is_link=bool(stored["is_link"]),
+                kind=int(stored["kind"]) if "is_link" not in stored else _KINDS[stored["is_link"]],
+                secret=bool(stored.get("secret")),
             )
         except (KeyError, TypeError, AttributeError):
             raise ValueError("not a stored file") from None
@@ -171,8 +202,13 @@ class Rendered(NamedTuple):
         except TemplateError as error:
             raise TemplateError(f"template {self.name}: {error}") from None
 
-    def _link(self) -> bytes | None:
-        """Where the target leads, if it is a link that a write would replace."""
-        if self.in_place or not os.path.islink(self.target):
-            return None
-        return os.readlink(bytes(self.target))
+
+def _held_by(entry: int, found: os.stat_result, path: Path) -> bytes:
+    if stat.S_ISLNK(found.st_mode):
+        return os.readlink(b"", dir_fd=entry)
+    if not stat.S_ISREG(found.st_mode):
+        return b"%d" % found.st_rdev if found.st_rdev else b""
+    if found.st_size > MAX_BYTES:
+        raise TemplateError(f"no copy can be kept of {path}, which {TOO_BIG}: move it away")
+    with open(entry, "rb", closefd=False) as file:
+        return file.read(found.st_size)

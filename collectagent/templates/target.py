@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import pwd
 import re
 import stat
+from collections.abc import Container, Iterator
 from pathlib import Path, PurePath
 
 from collectagent.errors import ConfigError
 from collectagent.metadata.document import MAX_BYTES, digest_bytes
-from collectagent.system.files import make_directory, make_directory_for
+from collectagent.system.files import make_directory, make_directory_for, naming
 from collectagent.system.trust import require_trusted
 from collectagent.templates.error import TemplateError
 
@@ -28,17 +30,34 @@ def mark_on_disk(target: Path) -> str:
     return digest_bytes(start.encode() + (content(target) or b""))
 
 
-def status(target: Path) -> os.stat_result | None:
+def content_mark(data: bytes | None) -> str:
+    """Give the mark that `content_mark_on_disk` gives for a file with these bytes."""
+    return ABSENT if data is None else digest_bytes(data)
+
+
+def content_mark_on_disk(target: Path) -> str:
+    """Digest only the bytes that a reader finds there now, so that a chmod changes nothing."""
+    data = content(target)
+    return "unreadable" if data is None and status(target) else content_mark(data)
+
+
+def status(target: Path, *, follow: bool = True) -> os.stat_result | None:
     try:
-        return target.stat()
+        return os.stat(target, follow_symlinks=follow)
     except OSError:
         return None
 
 
-def content(target: Path) -> bytes | None:
-    """None unless it is a regular file that can be read, and that a template could have made."""
+def kind(target: Path) -> int | None:
+    """Give the S_IFMT of the entry itself, or None if there is none."""
+    found = status(target, follow=False)
+    return found and stat.S_IFMT(found.st_mode)
+
+
+def content(target: Path, limit: int = MAX_BYTES) -> bytes | None:
+    """Read a regular file of at most `limit` bytes. Anything else gives None."""
     found = status(target)
-    if not found or not stat.S_ISREG(found.st_mode) or found.st_size > MAX_BYTES:
+    if not found or not stat.S_ISREG(found.st_mode) or found.st_size > limit:
         return None
     try:
         with open(os.open(target, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -47,31 +66,92 @@ def content(target: Path) -> bytes | None:
         return None
 
 
-def follow(target: Path) -> Path:
-    """Where its links lead. One that another user could have planted would aim root's write."""
-    here, ahead, links = Path("/"), list(target.absolute().parts), 0
-    while ahead:
-        step = Path(os.path.normpath(here / ahead.pop(0)))
-        if not os.path.islink(step):
-            here = step
-        elif (links := links + 1) > _MOST_LINKS:
+def resolve(target: Path, *, in_place: bool, replaced: Container[Path] = ()) -> Path:
+    """Find the path without links that a write changes, and refuse links that would misdirect it.
+
+    Only a write in place follows a link at the end. Links that are to be `replaced` count as gone.
+    """
+    links = iter(range(_MOST_LINKS))
+
+    def walk(path: Path) -> Path:
+        here, gone = Path("/"), False
+        for name in path.parts:
+            here = Path(os.path.normpath(here / name))
+            gone = gone or here in replaced
+            if not gone and os.path.islink(here):
+                here = follow(here)
+        return here
+
+    def follow(link: Path) -> Path:
+        if next(links, None) is None:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), str(target))
-        else:
-            _require_not_planted(step, step.lstat().st_uid)
-            ahead[:0] = step.readlink().parts
-    if (found := status(here)) and stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
-        _require_not_planted(here, 0)  # A hard link has no owner of its own.
-    return here
+        with opened(link, os.O_PATH) as entry:
+            owner, text = os.fstat(entry).st_uid, os.readlink("", dir_fd=entry)
+        end = walk(link.parent / text)
+        if owner in (0, os.geteuid()):
+            if in_place:
+                _require_not_planted(link)
+        elif not (found := status(end, follow=False)) or found.st_uid != owner:
+            raise TemplateError(
+                f"the link {link} is not followed, since another user could have planted it: "
+                f"uid {owner} owns it, but not {end}. Name the real path, or chown -h the link"
+            )
+        return end
+
+    target = target.absolute()
+    if not in_place:
+        return walk(target.parent) / target.name
+    path = walk(target)
+    if (found := status(path)) and stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
+        _require_not_planted(path)  # A hard link has no owner of its own.
+    return path
 
 
-def _require_not_planted(link: Path, owner: int) -> None:
-    refusal = f"the link {link} is not followed, since another user could have planted it"
-    if owner not in (0, os.geteuid()):
-        raise TemplateError(f"{refusal} (uid {owner} owns it): render the real file instead")
+def _require_not_planted(link: Path) -> None:
     try:
         require_trusted(link.parent)
     except ConfigError as error:
-        raise TemplateError(f"{refusal}: {error}, or render the real file instead") from None
+        raise TemplateError(
+            f"the link {link} is not followed, since another user could have planted it: "
+            f"{error}, or render the real file instead"
+        ) from None
+
+
+@contextlib.contextmanager
+def pinned(path: Path) -> Iterator[Path]:
+    """Yield a name for a resolved path that no other user can redirect by swapping a directory."""
+    with naming(path):
+        if _is_beyond_others(path.parent):
+            yield path
+            return
+        directory = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+        try:
+            handle = Path(f"/proc/self/fd/{directory}")
+            if handle.readlink() != path.parent:
+                raise TemplateError(f"{path.parent} was moved or replaced meanwhile: try again")
+            yield handle / path.name
+        finally:
+            os.close(directory)
+
+
+def _is_beyond_others(directory: Path) -> bool:
+    for step in (*reversed(directory.parents), directory):
+        found = step.lstat()
+        is_open = found.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not found.st_mode & stat.S_ISVTX
+        if is_open or found.st_uid not in (0, os.geteuid()) or not stat.S_ISDIR(found.st_mode):
+            return False
+    return True
+
+
+@contextlib.contextmanager
+def opened(path: Path, flags: int) -> Iterator[int]:
+    """Yield a descriptor of what is at a resolved path, without following any link."""
+    with pinned(path) as here:
+        descriptor = os.open(here, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
 
 def mount_points() -> set[Path]:
@@ -85,21 +165,32 @@ def mount_points() -> set[Path]:
     return {Path(os.fsdecode(name)) for name in names}
 
 
-def make_parents(target: Path, name: PurePath, owner: int | None) -> None:
+def missing_parents(path: Path) -> list[Path]:
+    """List the directories that a resolved path still needs, from the outermost."""
+    inwards = list(reversed(path.parents))
+    absent = (place for place, step in enumerate(inwards) if kind(step) != stat.S_IFDIR)
+    return inwards[next(absent, len(inwards)) :]
+
+
+def make_parents(path: Path, name: PurePath, owner: int | None) -> None:
     """A new directory goes to the file's owner if it is that user's home, or in one of theirs.
 
-    `name` is the target's path on the server, whatever the root.
+    `name` is the path as on the server, whatever the root.
     """
-    directory = target.parent
-    if directory.is_dir():
-        return
-    make_parents(directory, name.parent, owner)
-    above, user = directory.parent.stat(), _user(owner)
-    if user and (above.st_uid == user.pw_uid or name.parent == PurePath(user.pw_dir)):
-        group = above.st_gid if above.st_mode & stat.S_ISGID else user.pw_gid
-        make_directory_for((user.pw_uid, group), directory, _DIRECTORY_MODE)
-    else:
-        make_directory(directory, _DIRECTORY_MODE)
+    for directory in missing_parents(path):
+        above, user = directory.parent.stat(), _user(owner)
+        is_home = user and name_above(name, path, directory) == os.path.normpath(user.pw_dir)
+        with pinned(directory) as here:
+            if user and (above.st_uid == user.pw_uid or is_home):
+                group = above.st_gid if above.st_mode & stat.S_ISGID else user.pw_gid
+                make_directory_for((user.pw_uid, group), here, _DIRECTORY_MODE)
+            else:
+                make_directory(here, _DIRECTORY_MODE)
+
+
+def name_above(name: PurePath, path: Path, directory: Path) -> str:
+    """Give the name on the server of a directory above the file that has this name and path."""
+    return os.path.normpath(name.joinpath(*[".."] * len(path.relative_to(directory).parts)))
 
 
 def _user(owner: int | None) -> pwd.struct_passwd | None:

@@ -97,7 +97,6 @@ def test_a_decimal_mode_keeps_its_old_meaning_with_a_warning(rendered, warnings)
         ("[a]: 1", "lines of the form"),
         (f"mode: [&a0 {{x: y}}, {ALIASES}]", "must be text"),
         (f"validate: [&a0 x, {ALIASES}]", "must be text"),
-        ("validate: nginx -t", "needs %s"),
         ("validate: cat %s | grep x", "no shell runs it"),
         ("validate: sh -c 'cat %s", "never closed"),
         ("write: over", "not one of replace, in-place"),
@@ -163,7 +162,7 @@ def test_a_symlink_is_replaced_and_what_it_named_is_left_alone(rendered, tmp_pat
 
 def test_a_failed_write_is_explained_and_leaves_nothing_behind(rendered):
     file = rendered()
-    file.target.mkdir(parents=True)
+    (file.target / "y").mkdir(parents=True)
     with pytest.raises(TemplateError, match=r"/etc/x: cannot write .*Is a directory"):
         file.write()
     assert os.listdir(file.target.parent) == ["x"]

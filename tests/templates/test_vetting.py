@@ -16,7 +16,7 @@ def everything(root):
     return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
 
 
-def test_a_validator_sees_the_candidate_beside_the_target_and_with_its_access(rendered, target):
+def test_a_validator_sees_the_candidate_under_its_own_name_and_with_its_access(rendered, target):
     target.chmod(0o640)
     if os.geteuid() == 0:
         os.chown(target, 1, 2)
@@ -26,7 +26,7 @@ def test_a_validator_sees_the_candidate_beside_the_target_and_with_its_access(re
         templates.vet([rendered("new", f"validate: sh -c '{script}' - %s")])
     assert str(caught.value) == (
         "template /etc/x: its validator sh exited with status 3: "
-        f"new 640 {found.st_uid} {found.st_gid}\nold in /etc/x"
+        f"new 640 {found.st_uid} {found.st_gid}\nnew in {target}"
     )
     assert everything(target.parent) == before
 
