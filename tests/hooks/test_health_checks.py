@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 import time
+from datetime import datetime
 
 import pytest
 import trustme
@@ -49,11 +50,11 @@ class Site(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def site(scheme):
+def site(scheme, **dates):
     with http.server.HTTPServer(("127.0.0.1", 0), Site) as server:
         if scheme == "https":
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            trustme.CA().issue_cert("www.example.com").configure_cert(context)
+            trustme.CA().issue_cert("www.example.com", **dates).configure_cert(context)
             server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
@@ -77,6 +78,17 @@ def test_every_url_must_answer_as_expected(hook_kit, by_hand, scheme):
         f"{url}/502 answered 502 Bad Gateway; {url}/200 answered 200 OK; "
         f"{dead} does not answer: Connection refused\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "said"), [(2001, 2002, "has expired"), (2201, 2202, "is not yet valid")]
+)
+def test_on_loopback_a_certificates_dates_count(hook_kit, by_hand, start, end, said):
+    with site("https", not_before=datetime(start, 1, 1), not_after=datetime(end, 1, 1)) as url:
+        hook_kit.write(URLS, f"{url}/200")
+        done = by_hand("health/20-url-answers")
+    assert done.returncode == 1
+    assert done.stderr == f"{url}/200 has a bad certificate: certificate {said}\n"
 
 
 @pytest.mark.parametrize(
