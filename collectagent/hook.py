@@ -13,7 +13,6 @@ import stat
 import subprocess
 import sys
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn, cast
 
@@ -85,7 +84,8 @@ class Run:
     def changed(self, path: str) -> bool:
         """Whether `changes` has anything at or below a dotted path, or a file that a glob fits."""
         if path.startswith("/"):
-            return any(c.is_file and fnmatchcase(c.path, path) for c in self.changes)
+            glob = paths.file_glob(path)
+            return any(c.is_file and paths.fits(c.path, glob) for c in self.changes)
         in_metadata = (_by_keys(change) for change in self.changes if not change.is_file)
         return any(diff.narrow(in_metadata, [paths.parse(path)], ()))
 

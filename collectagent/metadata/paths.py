@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import posixpath
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Any, Optional
 
 from collectagent.errors import ConfigError
@@ -70,6 +72,16 @@ def lookup(value: Any, pattern: Pattern) -> Any:
     if not found:
         raise KeyError(show(pattern))
     return found if None in pattern else found[0]
+
+
+def file_glob(written: str) -> str:
+    """The glob over rendered files that is meant. `/etc/nova/` stands for all that is below it."""
+    return posixpath.normpath("/" + written.lstrip("/") + "*" * written.endswith("/"))
+
+
+def fits(name: str, glob: str) -> bool:
+    """Whether a glob names a file, or a directory above it."""
+    return fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*")
 
 
 def _read_key(written: str, path: str) -> str | None:

@@ -46,6 +46,13 @@ def test_a_failed_restart_spares_no_other_unit_and_a_rollback_restarts_both(kit)
     assert restarted(kit) == ["nova", "app"]
 
 
+@pytest.mark.parametrize("directory", ["/etc/nova/", "/etc/nova"])
+def test_a_directory_stands_for_the_files_below_it(kit, directory):
+    kit.write(TABLE, f"nova {directory}")
+    kit.run(before=FIRST, after={**FIRST, "nova": 2})
+    assert restarted(kit) == ["nova"]
+
+
 def test_a_rendered_unit_file_is_loaded_before_the_restart(kit):
     kit.write(f"{TEMPLATES}/etc/systemd/system/nova.service.d/limits.conf", "{{limit}}")
     kit.write(TABLE, "nova /etc/systemd/system/nova.service.d/*")

@@ -1,6 +1,7 @@
 import pytest
 
 from collectagent.errors import ConfigError
+from collectagent.metadata import paths
 from collectagent.steps import headers
 
 CLEAN = {
@@ -48,6 +49,12 @@ def test_headers_as_people_type_them(text):
         "# collectagent-once.service runs this",
         "echo '# collectagent-watch: a'",
         "# collectagent: hi",
+        "# collectagent check: it runs this too",
+        "# the collectagent user must own it",
+        "# connection timeout: 5",
+        "COLLECTAGENT_USER=nova",
+        "collectagent get user.name",
+        "collectagent get user",
     ],
 )
 def test_other_mentions_are_no_headers(line):
@@ -71,3 +78,49 @@ def test_other_mentions_are_no_headers(line):
 def test_a_doubtful_header_is_named(line, cause):
     with pytest.raises(ConfigError, match=cause):
         headers.read(f"# collectagent-{line}\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "#\u00a0collectagent-user:\u00a0nova\u00a0",
+        "\u200b# collect\u00adagent\u2011user\u202f: nova",
+        "# collect-agent-user: nova",
+        "# Collect_Agent_User = nova",
+    ],
+)
+def test_a_header_that_only_looks_different_is_obeyed(line):
+    assert headers.read(line) == {"user": "nova"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "# colectagent-user: nova",
+        "# collectagnet-stage: drain",
+        "# collect agent user: nova",
+        "# collectagent.user = nova",
+        "# collectagentuser: nova",
+        "# collectagent: user=nova",
+        "# collectagent user nova",
+        "# collectagent-user-nova",
+        "# collectagent-user\uff1anova",
+        "# @collectagent-user: nova",
+        "/* collectagent-user: nova */",
+        "; collectagent-user: nova",
+        '"""collectagent-user: nova',
+        "collectagent-user: nova",
+        "#!/bin/sh # collectagent-user: nova",
+        "set -e  # collectagent-user: nova",
+    ],
+)
+def test_a_header_that_is_nearly_right_is_refused(line):
+    with pytest.raises(ConfigError, match="nearly a header"):
+        headers.read(f"{line}\r\n")
+
+
+@pytest.mark.parametrize("written", ["/etc/nova/", "//etc/./nova//", "/etc/nova", "/etc/n*/"])
+def test_a_watched_directory_stands_for_what_is_below_it(written):
+    [glob] = headers.read(f"# collectagent-watch: {written}")["files"]
+    assert paths.fits("/etc/nova/conf.d/a.conf", glob)
+    assert not paths.fits("/etc/nova.conf", glob)
