@@ -74,7 +74,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"{explain(error)}: run this as root, or give --root") from None
     finally:
         os.umask(umask)
-    _warn_of_real_tools(steps)
+    switched = {step.path.name for step in steps if step.verb in ("replace", "restore")}
+    for daemon in sorted(switched & {"cfn-hup", "os-collect-config"}):
+        log.warning("if %s is running, restart it to complete the switch", daemon)
+    if skipped := dict.fromkeys(step.path.name for step in steps if step.verb == "skip"):
+        raise ConfigError(
+            f"the real tools still answer to {', '.join(skipped)}: "
+            "add --replace to switch, which --unlink undoes"
+        )
     if not arguments.dry_run and not arguments.unlink:
         _say_what_is_next(target, steps)
     return Exit.OK
@@ -139,17 +146,6 @@ def _shipped(kind: str) -> dict[str, Path]:
 
 def _name(shipped: Path) -> str:
     return shipped.name.partition("-")[2]
-
-
-def _warn_of_real_tools(steps: list[Step]) -> None:
-    if skipped := dict.fromkeys(step.path.name for step in steps if step.verb == "skip"):
-        log.warning(
-            "the real tools still answer to %s: add --replace to switch, which --unlink undoes",
-            ", ".join(skipped),
-        )
-    switched = {step.path.name for step in steps if step.verb in ("replace", "restore")}
-    for daemon in sorted(switched & {"cfn-hup", "os-collect-config"}):
-        log.warning("if %s is running, restart it to complete the switch", daemon)
 
 
 def _say_what_is_next(target: Target, steps: list[Step]) -> None:

@@ -113,8 +113,10 @@ def test_links_neither_replace_nor_hide_a_real_tool_and_follow_the_command(insta
     put(image / "opt/aws/bin/cfn-signal", "real")
     put(image / "usr/bin/os-apply-config", "real")
     (image / "opt/aws/bin/cfn-hup").symlink_to("../apitools/cfn-init/bin/cfn-hup")
-    install("--link", "all")
-    assert "another tool is installed" in install("--link", "all", command="/new/collectagent")
+    install("--link", "all", expect=2)
+    assert "another tool is installed" in install(
+        "--link", "all", command="/new/collectagent", expect=2
+    )
     links = {p for p in image.rglob("*") if p.is_symlink() and p.readlink().parent == Path("/new")}
     cfn = "cfn-init", "cfn-get-metadata"
     names = *cfn, "os-collect-config", "os-refresh-config", "heat-config-notify"
@@ -128,7 +130,7 @@ def contents(root):
     return {path: path.readlink() if path.is_symlink() else path.read_bytes() for path in found}
 
 
-def test_the_switch_from_real_tools_is_offered_and_can_be_undone(install, image, caplog):
+def test_the_switch_from_real_tools_is_offered_and_can_be_undone(install, image):
     put(image / "usr/bin/cfn-hup", "real")
     put(image / "etc/init.d/cfn-hup", "the real one's")
     (image / "bin").symlink_to("usr/bin")
@@ -136,8 +138,9 @@ def test_the_switch_from_real_tools_is_offered_and_can_be_undone(install, image,
     (image / "opt/aws/bin/cfn-hup").symlink_to("/usr/bin/cfn-hup")
     install()
     before = contents(image)
-    install("--link", "cfn")
-    assert "still answer to cfn-hup: add --replace" in caplog.text
+    for words in (["--dry-run"], []):
+        said = install("--link", "cfn", *words, expect=2)
+        assert "still answer to cfn-hup: add --replace" in said
 
     for command in ("/opt/ca/bin/collectagent", "/new/collectagent", "/opt/ca/bin/collectagent"):
         install("--link", "cfn", "--replace", command=command)
