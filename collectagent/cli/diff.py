@@ -13,13 +13,7 @@ from collectagent.errors import Exit
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "event",
-        nargs="?",
-        type=int,
-        metavar="EVENT",
-        help="from history (default: the last change)",
-    )
+    add("event", nargs="?", type=int, metavar="EVENT", help="from history (default: last change)")
     add("--json", action="store_true", help="for programs")
     parser.epilog = "examples:\n  collectagent diff\n  collectagent diff 12"
 
@@ -35,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         display.say("nothing has changed yet")
     else:
         history.show_heading(number, events[number])
-        for change in events[number].changes:
+        for change in map(history.shown, events[number].changes):
             for sign, side, absent, colour in (
                 ("-", "old", "added", "red"),
                 ("+", "new", "removed", "green"),

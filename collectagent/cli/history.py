@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 from typing import Any
 
 from collectagent.agent.looking import look, standing
 from collectagent.cli import display, options
 from collectagent.errors import Exit
+from collectagent.metadata.redaction import MASK
 from collectagent.state.records import Event
+from collectagent.system.log import secrets
 
 _MOST_PATHS = 10
+# Templates paste passwords into a deployment's config, in forms that nothing gives away.
+_SCRIPT = re.compile(r'deployments\.("(\\.|[^"\\])*"|[^.]+)\.config\b')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,11 +61,20 @@ def show_runs(event: Event) -> None:
         display.say(f"    {what} ({why}): {end}", "red" if end == "failed" else "")
 
 
+def shown(change: dict[str, Any]) -> dict[str, Any]:
+    """A stored change, fit to be printed. An earlier release may have masked less of it."""
+    public = {"path": change["path"], "kind": change["kind"]}
+    for side in ("old", "new"):
+        is_script = change[side] is not None and _SCRIPT.match(change["path"])
+        public[side] = MASK if is_script else secrets.redactor.mask_value(change[side])
+    return public
+
+
 def as_json(number: int, event: Event) -> dict[str, Any]:
     return {
         "event": number,
         "at": display.iso_time(event.at),
-        "changes": [{k: v for k, v in change.items() if k != "trace"} for change in event.changes],
+        "changes": list(map(shown, event.changes)),
         "omitted": event.omitted,
         "runs": [dict(zip(("step", "reason", "result"), run)) for run in event.runs],
         "repeats": event.repeats,

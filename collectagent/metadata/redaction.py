@@ -40,6 +40,11 @@ _SHAPES = [
             r"|x-amz-(?:signature|credential|security-token))=([^&\s'\"]+)",
         ),
         ("aHR0c", r"\b(aHR0c[\w+/]{40,}=*)"),  # A URL in base64, as Windows templates pass handles.
+        (
+            "PRIVATE KEY",
+            r"BEGIN [\w ]{0,30}PRIVATE KEY[\w ]{0,9}-----((?:[\w\s+/=:,\\]|-(?!-)){16,})",
+        ),
+        ("LS0tLS1CRUdJTi", r"(LS0tLS1CRUdJTi[\w+/]{40,}=*)"),  # Any PEM file, in base64.
         ("-", r"x-auth-token: *([^\s'\"]+)"),
         ('"', f'{_NAME_END}"{_MAPPED}'),
         ("'", f"{_NAME_END}'{_MAPPED}"),
@@ -48,7 +53,7 @@ _SHAPES = [
         ("=", rf"""^[\w.-]{{0,60}}{_ASSIGNED}([^\s'"][^\r\n]*)"""),
     )
 ]
-_MAY_HAVE_A_SHAPE = re.compile(r"""[@="']|:(?!//)|aHR0c""")
+_MAY_HAVE_A_SHAPE = re.compile(r"""[@="']|:(?!//)|aHR0c|PRIVATE KEY|LS0tLS1CRUdJTi""")
 _NAMED = ("value", "default")
 _UNRESERVED = re.compile(r"[\w.-]*", re.ASCII)  # No quoting changes these.
 _SHELL_SPECIAL = re.compile(r"""[ !"$&'()*,;<>?\[\\\]^`{|}]|^[#~]""")
@@ -262,9 +267,8 @@ def _forms(secret: str) -> set[str]:
     if _UNRESERVED.fullmatch(secret):
         return {secret}
     forms = {form for text in {secret, unquote(secret)} for form in _quotings(text)}
-    return forms | {
-        line.strip() for form in forms for line in form.splitlines()
-    }  # As it is logged.
+    logged = {line.strip() for form in forms for line in form.splitlines()}
+    return forms | logged
 
 
 def _quotings(text: str) -> Iterator[str]:
@@ -275,10 +279,6 @@ def _quotings(text: str) -> Iterator[str]:
     yield repr(text)[1:-1]
     yield text.replace("'", "'\"'\"'")  # shlex.quote
     yield text.replace("'", "'\\''")  # bash's `set -x`
-    yield text.translate(
-        _C_ESCAPES
-    )  # The same inside $'...', which it uses for a control character
-    yield data.decode("latin-1").translate(
-        _C_ESCAPES_OF_BYTES
-    )  # And in the C locale, for any accent
+    yield text.translate(_C_ESCAPES)  # bash's $'...', for a control character
+    yield data.decode("latin-1").translate(_C_ESCAPES_OF_BYTES)  # and, in the C locale, an accent
     yield _SHELL_SPECIAL.sub(r"\\\g<0>", text)  # printf %q

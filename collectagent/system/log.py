@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import io
 import logging
 import os
 import re
+import stat
 import sys
 import threading
 from collections.abc import Sequence
@@ -128,6 +130,15 @@ def set_up(verbose: bool = False, stream: TextIO | None = None) -> None:
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
     logging.raiseExceptions = False  # Its report of a failed write would show unmasked arguments.
+
+
+def open_log(path: str | os.PathLike[str]) -> io.TextIOWrapper:
+    """Open a log file, and close it to other users: a command may print any password."""
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_ISREG(mode := os.stat(path).st_mode) and mode & stat.S_IRWXO:
+            os.chmod(path, mode & ~stat.S_IRWXO)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o640)
+    return open(descriptor, "a", encoding="utf-8")
 
 
 def last_words(text: str) -> None:

@@ -24,6 +24,18 @@ def test_they_show_what_changed_and_what_ran_but_no_secret(server, sandbox):
     assert "marker" not in diff + everything + server.run("diff", "1").stdout
 
 
+def test_they_show_that_a_deployments_script_changed_but_not_the_script(server, sandbox):
+    for number in range(2):
+        script = f"#!/bin/sh\n: mysql -pmarker{number}\n"
+        deployment = {"id": str(number), "name": "set.up", "group": "script", "config": script}
+        sandbox.metadata = {"deployments": [deployment]}
+        server.once()
+    asked = (["diff"], ["diff", "1", "--json"], ["history", "--json"])
+    said = [server.run(*words).stdout for words in asked]
+    assert '+ deployments."set.up".config: "***"' in said[0]
+    assert "marker" not in "".join(said)
+
+
 def test_a_path_that_flips_is_named_with_the_line_that_ignores_it(server, sandbox):
     server.hook("10-app")
     sandbox.metadata = {"build": {"stamp": 0}}

@@ -209,3 +209,17 @@ def test_a_preview_looks_no_further_than_it_shows():
 def test_a_name_says_nothing_about_the_value_of_another_entry():
     entries = [{"name": "port", "value": "plain"}, {"name": "token", "value": {"a": ["hidden"]}}]
     assert list(secrets_in(entries)) == list(secrets_in(entries[::-1])) == ["hidden"]
+
+
+@pytest.mark.parametrize("kind", ["PRIVATE KEY", "OPENSSH PRIVATE KEY", "PGP PRIVATE KEY BLOCK"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", " "])
+def test_a_private_key_is_masked_under_any_name_and_a_certificate_is_not(kind, end):
+    body = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASC", "BKcwggSjAgEAAoIBAQC7+/VJTUt9Us8c"]
+    certificate = "-----BEGIN CERTIFICATE-----\nMIIDdzCCAl+gAwIBAgIEAgAAuTANBg\n"
+    pem = end.join([f"-----BEGIN {kind}-----", *body, f"-----END {kind}-----", certificate])
+    document = {"pem": pem, "packed": base64.b64encode(pem.encode()).decode()}
+    shown = {"pem": f"-----BEGIN {kind}-----***-----END {kind}-----{end}{certificate}"}
+    assert Redactor().mask_value(document) == {**shown, "packed": "***"}
+    assert body[1] not in Redactor().mask(json.dumps(pem))
+    for line in pem.splitlines():  # As a hook's output is logged.
+        assert body[1] not in redactor_for(document).mask(line)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import logging
-import os
 from collections.abc import Callable, Iterator
 from logging.handlers import RotatingFileHandler
 
 from collectagent.errors import ConfigError
 from collectagent.system.files import explain, make_directory
 from collectagent.system.host import system_path
-from collectagent.system.log import log, mask, one_line
+from collectagent.system.log import log, mask, one_line, open_log
 
 _AWS_FORMAT = "%(asctime)s [%(levelname)s] %(message)s"
 _HEAT_FORMAT = "%(levelname)s [%(asctime)s] %(message)s"
@@ -30,10 +29,7 @@ class _LogFile(RotatingFileHandler):
         return one_line(mask(super().format(record)))
 
     def _open(self) -> io.TextIOWrapper:
-        """A new one is readable under any umask: its reader is seldom root."""
-        with contextlib.suppress(FileExistsError), open(self.baseFilename, "x") as new:
-            os.fchmod(new.fileno(), 0o644)
-        return super()._open()
+        return open_log(self.baseFilename)
 
 
 def of_hup(*, heat: bool) -> logging.FileHandler:

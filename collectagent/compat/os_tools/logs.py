@@ -9,16 +9,15 @@ from pathlib import Path
 
 from collectagent.system.files import explain
 from collectagent.system.host import system_path
-from collectagent.system.log import Formatter, log, mask, one_line
+from collectagent.system.log import Formatter, log, mask, one_line, open_log
 
 
 def copy_to_file(path: Path) -> str:
-    """Why it cannot, if it cannot: a log must not hold up the work."""
+    """Log to a file too. A problem is returned, since a log must not hold up the work."""
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o640)
+        stream = open_log(path)
     except OSError as error:
         return f"cannot log to {explain(error)}"
-    stream = os.fdopen(descriptor, "a", encoding="utf-8")
     handler = logging.StreamHandler(stream)
     handler.setFormatter(Formatter(stream))
     log.addHandler(handler)
@@ -26,7 +25,7 @@ def copy_to_file(path: Path) -> str:
 
 
 def copy_to_syslog(facility: str) -> str:
-    """The same. journald listens on this socket too."""
+    """Log to the socket of syslog or journald too, or return the problem."""
     number = SysLogHandler.facility_names.get(facility.lower().removeprefix("log_"))
     if number is None:
         return f"cannot log to syslog: there is no facility {facility}"

@@ -242,11 +242,11 @@ def test_pass_prints_nothing_and_its_log_and_state_keep_secrets(server, hup, cap
     assert {path.stat().st_mode & 0o077 for path in made} == {0}
 
 
-def test_log_is_readable_and_parsable_as_the_real_one_is(server, hup):
+def test_log_is_closed_to_others_and_parsable_as_the_real_one_is(server, hup):
     hup.hook(action="printf 'a\\\\nb\\\\rc'; false")
-    os.umask(0o077)
+    server.write("/var/log/cfn-hup.log", "", 0o644)  # As the real one leaves it.
     hup.run(a=1)
-    assert server.path("/var/log/cfn-hup.log").stat().st_mode & 0o777 == 0o644
+    assert server.path("/var/log/cfn-hup.log").stat().st_mode & 0o777 == 0o640
     form = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3} \[([A-Z]+)\] .+"
     assert {re.fullmatch(form, line)[1] for line in hup.log.splitlines()} >= {"INFO", "ERROR"}
 

@@ -85,7 +85,7 @@ def test_a_failure_is_explained_and_the_logs_hold_no_secret(server, run_file):
     assert re.fullmatch(r"[\d-]{10} [\d:]{8},\d{3} \[INFO\] c: said \*\*\*\n", output.read_text())
     assert f"[ERROR] {said}" in steps.read_text()
     assert not re.search("hunter22|inline", steps.read_text())
-    assert steps.stat().st_mode & 0o777 == 0o644
+    assert {log.stat().st_mode & 0o007 for log in (steps, output)} == {0}
 
 
 def test_a_dry_run_prints_its_plan_and_its_warnings_and_writes_nothing(server, run_file):
