@@ -10,6 +10,7 @@ pytest.register_assert_rewrite(
 )
 
 from tests.fakes import Sandbox  # noqa: E402
+from tests.forker import Forker  # noqa: E402
 from tests.harness import Server  # noqa: E402
 
 GUARD = Path(__file__).parent / "guard"
@@ -18,6 +19,11 @@ runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = str(GUARD)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile the package anew.
 os.umask(0o022)  # The agent refuses files that others can write.
+Server.forker = Forker()
+
+
+def pytest_unconfigure():
+    Server.forker.close()
 
 
 @pytest.fixture

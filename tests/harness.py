@@ -38,6 +38,13 @@ def is_running(pid):
 
 
 class Server:
+    """The command is forked where it can be. Give `fresh=True` for a Python of its own.
+
+    `run`, `once` and `start` also take a `fault`, as `Forker.start` does.
+    """
+
+    forker = None  # Only tests have one, since benchmarks measure the start too.
+
     def __init__(self, root, instance="server-1"):
         self.root = Path(root)
         self.hooks = self.path("/etc/collectagent/hooks.d")
@@ -65,6 +72,7 @@ class Server:
         self.write("/var/lib/heat-cfntools/cfn-init-data", json.dumps({"os-collect-config": block}))
 
     def configure(self, **settings):
+        settings["health"] = {"watch_for": 0, **settings.get("health", {})}
         self.write("/etc/collectagent/collectagent.yaml", json.dumps({**FAST, **settings}))
 
     def reboot(self):
@@ -87,12 +95,14 @@ class Server:
     def ran(self):
         return [name for name, _, _ in self.runs]
 
-    def run(self, *arguments, expect=0, command=COMMAND, **options):
+    def run(self, *arguments, expect=0, command=COMMAND, fresh=False, **options):
         """`expect` is the exit status, or None for any."""
-        options = {"env": self.env, "timeout": PATIENCE, "errors": "replace", **options}
-        done = subprocess.run(
-            [command, *map(str, arguments)], capture_output=True, check=False, **options
-        )
+        words, options = [str(command), *map(str, arguments)], {"env": self.env, **options}
+        if not fresh and self._can_fork(words, options, "input"):
+            done = self.forker.run(words, timeout=PATIENCE, **options)
+        else:
+            options = {"timeout": PATIENCE, "errors": "replace", **options}
+            done = subprocess.run(words, capture_output=True, check=False, **options)
         assert "Traceback" not in done.stderr, done.stderr
         assert expect in (None, done.returncode), f"{done.returncode}\n{done.stdout}{done.stderr}"
         return done
@@ -103,12 +113,14 @@ class Server:
     def status(self):
         return json.loads(self.run("status", "--json", expect=None).stdout)
 
-    def start(self, *arguments, command=COMMAND, **options):
+    def start(self, *arguments, command=COMMAND, fresh=False, **options):
         """In the background. The process has `log()`, and is ended with the test."""
         log = self.root / f"log-{len(self._started)}"
+        words, options = [str(command), *map(str, arguments)], {"env": self.env, **options}
+        forks = not fresh and self._can_fork(words, options)
+        start = self.forker.start if forks else subprocess.Popen
         with log.open("wb") as stream:
-            options = {"env": self.env, "stdout": stream, "stderr": stream, **options}
-            process = subprocess.Popen([command, *map(str, arguments)], **options)
+            process = start(words, **{"stdout": stream, "stderr": stream, **options})
         process.log = lambda: log.read_text(errors="replace")
         self._started.append(process)
         return process
@@ -122,6 +134,14 @@ class Server:
                 pid, started, *_ = pid_file.read_text().split()
                 if Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19] == started:
                     os.killpg(int(pid), signal.SIGKILL)
+
+    def _can_fork(self, words, options, *more_options):
+        return (
+            self.forker
+            and set(options) <= {"env", "cwd", "fault", *more_options}
+            and os.path.realpath(words[0]) == os.path.realpath(COMMAND)
+            and self.forker.can_run(words, options["env"])
+        )
 
 
 def wait_for_polls(sandbox, count=3):

@@ -1,23 +1,14 @@
 """The long enumerations: every effect of a cycle, scratch files too, and a disk that fails."""
 
-import contextlib
 import subprocess
 
 import pytest
 
 from tests.harness import COMMAND
 from tests.promises.faults import EVERY_KIND, LASTING
-from tests.promises.forker import Forker, ForkingServer
 from tests.promises.story import Story
 
 PARTS = ["templates", "hooks", "deployment"]
-
-
-@pytest.fixture
-def bare_server(tmp_path):
-    with contextlib.ExitStack() as stack:
-        forker = stack.enter_context(contextlib.closing(Forker()))
-        yield stack.enter_context(contextlib.closing(ForkingServer(tmp_path / "root", forker)))
 
 
 def test_a_kill_after_any_effect_at_all(server, sandbox):

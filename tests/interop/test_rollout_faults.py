@@ -8,9 +8,8 @@ import pytest
 from collectagent.config.settings import Rollout
 from collectagent.errors import Unavailable
 from collectagent.rollout import Semaphore
-from tests.harness import eventually
+from tests.harness import Server, eventually
 from tests.interop.etcd import Cluster
-from tests.promises.forker import Forker
 from tests.rollout.group import Group, WatchedEtcd, strike_each_request
 from tests.rollout.relay import forward
 
@@ -45,10 +44,9 @@ def cluster(tmp_path_factory):
 def group(sandbox, cluster, tmp_path):
     name = uuid.uuid4().hex
     with (
-        contextlib.closing(Forker()) as forker,
         WatchedCluster(tmp_path, cluster, name) as etcd,
         contextlib.closing(etcd.group),
-        Group(sandbox, etcd, forker) as group,
+        Group(sandbox, etcd, Server.forker) as group,
     ):
         group.rollout["group"] = name
         yield group

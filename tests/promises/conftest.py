@@ -2,15 +2,14 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("tests.promises.forker", "tests.promises.story")
+pytest.register_assert_rewrite("tests.promises.story")
 
-from tests.promises.forker import Forker, ForkingServer  # noqa: E402
+from tests.promises.forker import ForkingServer  # noqa: E402
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def forker():
-    with contextlib.closing(Forker()) as forker:
-        yield forker
+    return ForkingServer.forker
 
 
 @pytest.fixture

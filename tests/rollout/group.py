@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import signal
 from typing import NamedTuple
 
@@ -114,7 +113,8 @@ class Group(contextlib.ExitStack):
 
     def signal_agent(self, number):
         """The one that `once` is running."""
-        os.kill(eventually(lambda: self.forker._child), number)
+        eventually(lambda: self.forker.newest.poll() is None)
+        self.forker.newest.send_signal(number)
 
     def lose_writes(self, words):
         """Those transactions never reach etcd."""
