@@ -50,6 +50,7 @@ def _user(build: Build, name: str, user: User) -> None:
         if build.change(name, "create", "there is no such user"):
             flags = [*_system(build, "-M"), "--shell", "/sbin/nologin", *_option("-d", user.home)]
             flags += [*_option("-u", user.uid), *_option("-G", ",".join(groups))]
+            flags += ["-g", name] if group_named(name) else []  # Or useradd would try to make it.
             build.call(build.program("useradd"), *flags, name).require_success()
         return
     _require_id("uid", found.pw_uid, user.uid)

@@ -55,6 +55,9 @@ class Finished(NamedTuple):
             timed_out=self.result.timed_out,
         )
 
+    def with_problem(self, problem: str) -> Finished:
+        return self._replace(result=self.result._replace(problem=problem))
+
     def require_success(self) -> Finished:
         if not self.ok:
             raise self.error()
@@ -135,6 +138,18 @@ class Build:
         if not self.dry:
             log.info("%s", action)
         return not self.dry
+
+    @contextlib.contextmanager
+    def void_unless_changed(self, before: object, state: Callable[[], object]) -> Iterator[None]:
+        """Take back what is announced inside, if `state` is afterwards as it was before."""
+        changed, count = set(self.changed), len(self._actions)
+        owed = {s.name for s in self.config.services if self.owed.has(self.config.name, s.name)}
+        yield
+        if not self.dry and state() == before:
+            self.changed = changed
+            del self._actions[count:]
+            for name in {service.name for service in self.config.services} - owed:
+                self.owed.remove(self.config.name, name)
 
     def find(self, *names: str) -> str | None:
         """The first of these programs that is installed. A stand-in root hides the real ones."""

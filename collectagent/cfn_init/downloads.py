@@ -25,7 +25,7 @@ from collectagent.cfn_init.authentication import (
     in_region,
     region_named_by,
 )
-from collectagent.cfn_init.model import Login
+from collectagent.cfn_init.model import Login, is_url
 from collectagent.cfn_init.outcome import InitError
 from collectagent.cloud.deadline import MOST_THREADS
 from collectagent.cloud.http import REDIRECTS, Call, Http, Route, host_of
@@ -44,10 +44,6 @@ _SILENCE = 60
 _LONGEST = 6 * 3600
 _MOST_REQUESTS = 10  # In one try: redirects, and those that learn a bucket's region.
 _WORTH_REPEATING = (404, 408, 429)  # The stack may be just about to put the object there.
-
-
-def is_url(text: str) -> bool:
-    return bool(re.match("https?://", text, re.IGNORECASE))
 
 
 class Downloads:

@@ -78,3 +78,7 @@ class Login(NamedTuple):
     secret: str
     role: str
     scope: list[str]  # The hosts, or the buckets, for which it is used without being named.
+
+
+def is_url(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://"))

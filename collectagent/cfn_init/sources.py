@@ -14,7 +14,8 @@ from urllib.parse import unquote
 
 from collectagent.cfn_init.archives import Member, members_of
 from collectagent.cfn_init.build import Build, native, place
-from collectagent.cfn_init.downloads import PIECE, is_url
+from collectagent.cfn_init.downloads import PIECE
+from collectagent.cfn_init.model import is_url
 from collectagent.cfn_init.outcome import InitError
 from collectagent.system.files import make_directory
 from collectagent.system.log import log

@@ -20,16 +20,24 @@ mount -t proc proc root/proc
 mount -t tmpfs tmpfs root/dev
 mknod -m 666 root/dev/null c 1 3
 mknod -m 666 root/dev/urandom c 1 9
+mknod -m 666 root/dev/random c 1 8
 ln -s /proc/self/fd root/dev/fd
 for directory in run sys tmp; do mount -t tmpfs -o mode=755 tmpfs root/$directory; done
 mkdir root/dist
 mount --bind -o ro "$2" root/dist
-exec chroot root bash -ec "$3"
+script=$3
+shift 3
+for directory; do
+    mkdir -p "root$directory"
+    mount --bind -o ro "$directory" "root$directory"
+done
+exec chroot root bash -ec "$script"
 """
 # It all ends when the test closes this script's input.
 _START = r"""
 chmod 1777 /tmp
 rm -rf /usr/sbin/policy-rc.d /etc/systemd/system/* /var/lib/man-db/auto-update /var/lib/apt/lists/*
+rm -rf /etc/dpkg/dpkg.cfg.d/* /etc/apt/apt.conf /etc/apt/apt.conf.d/* /etc/apt/preferences.d/*
 mkdir -p /run/systemd/system /run/units /run/manager /sys/fs/cgroup
 mount -t tmpfs tmpfs /sys/fs/cgroup
 for group in init.scope app.slice/{collectagent{,-once,-restart},cfn-hup}.service; do
@@ -74,10 +82,11 @@ read -r _
 
 
 class ScratchRoot:
-    def __init__(self, mount_point, dist):
-        """It sees the directory `dist` as /dist."""
+    def __init__(self, mount_point, dist, needed=()):
+        """It sees the directory `dist` as /dist, and those in `needed` under their own names."""
+        needed = [path for path in needed if Path(path).stat().st_dev != Path("/").stat().st_dev]
         self._process = subprocess.Popen(
-            [*_NAMESPACES, "sh", "-ec", _ENTER, "-", mount_point, dist, _START],
+            [*_NAMESPACES, "sh", "-ec", _ENTER, "-", mount_point, dist, _START, *needed],
             env=_ENV,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

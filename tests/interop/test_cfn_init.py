@@ -17,7 +17,7 @@ import pytest
 from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY
 from tests.cfn_init.machine import directory, hardlink, symlink, tar, zipped
 from tests.harness import COMMAND, eventually
-from tests.interop import init_root
+from tests.interop import init_repositories, init_root
 from tests.interop.cfn_peers import aws_tools, heat_tools
 from tests.interop.installing import CACHE
 from tests.interop.peers import PROJECT
@@ -28,12 +28,11 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="an overlay on / needs
 MANUAL = (PROJECT / "docs/cfn-init.md").read_text("utf-8")
 INPUT = "/var/lib/heat-cfntools/cfn-init-data"
 HEATS_CACHE = "/var/cache/heat-cfntools/last_metadata"
-STAND_INS = f"""
-for tool in systemctl yum dnf rpm gem pip3 easy_install ../sbin/service ../sbin/chkconfig; do
+SERVICES = f"""
+for tool in systemctl ../sbin/service ../sbin/chkconfig; do
     rm -f /usr/bin/$tool
-    install {Path(__file__).with_name("init_stand_in.sh")} /usr/bin/$tool
+    install {Path(__file__).with_name("init_services.sh")} /usr/bin/$tool
 done
-echo php-8.2 > /stand-in/rpms
 touch /stand-in/running-sendmail
 """
 ON_HEAT = """
@@ -78,7 +77,7 @@ def on_both(dialect, *blocks, set_up="", flags=()):
     inputs = [{INPUT: texts[0]}, *({later: text} for text in texts[1:])]
     theirs, ours = (
         init_root.observe(
-            STAND_INS + ON_HEAT * (dialect == "heat") + set_up,
+            SERVICES + ON_HEAT * (dialect == "heat") + set_up,
             [([*map(str, command), *arguments], files) for files in inputs],
             PAGES,
             needed=[PROJECT, CACHE, sys.prefix, sys.base_prefix],
@@ -98,12 +97,6 @@ def listed(words, difference):
 
 def test_a_web_server_in_awss_usual_shape():
     base = {
-        "packages": {
-            "rpm": {"repo": "/stand-in/repo.rpm"},
-            "yum": {"httpd": [], "php": "8.1", "mysql": ["5.7", "5.10"]},
-            "python": {"boto": "2.49"},
-            "rubygems": {"chef": ["12.1"]},
-        },
         "groups": {"web": {"gid": "450"}, "deploy": {}},
         "users": {"shop": {"uid": "451", "groups": ["web", "deploy"], "homeDir": "/srv/shop"}},
     }
@@ -143,13 +136,12 @@ def test_a_web_server_in_awss_usual_shape():
     first = {"configSets": sets, "base": base, "app": app, "quiet": quiet}
     update = copy.deepcopy(first)
     update["app"]["files"]["/etc/shop/db.conf"]["content"] = "new\n"
-    repo = "echo repo-9 > /stand-in/repo.rpm"
-    ours, differences = on_both("aws", first, first, update, set_up=repo, flags=["-c", "all"])
+    ours, differences = on_both("aws", first, first, update, flags=["-c", "all"])
 
     assert differences[0] == {}
     assert ours[0]["/etc/shop/db.conf"] == "-rw-r----- 451:450 Ã©\n"
-    assert (ours[0]["exit"], len(ours[0]["calls"])) == (0, 8)
-    again = ["python boto==2.49", "chkconfig on httpd"]
+    assert (ours[0]["exit"], len(ours[0]["calls"])) == (0, 3)
+    again = ["chkconfig on httpd"]
     backups = {f"{name}.bak": (ours[0][name], None) for name in app["files"]}
     assert differences[1] == {
         **listed("An unchanged file is not touched", backups),
@@ -162,7 +154,6 @@ def test_a_web_server_in_awss_usual_shape():
 
 def test_a_web_server_in_heats_usual_shape():
     config = {
-        "packages": {"yum": {"httpd": [], "mariadb": []}},
         "sources": {
             "/srv/shop": "http://files.test/site.tar.gz",
             "/srv/theme": "http://files.test/theme.zip",
@@ -191,37 +182,44 @@ def test_a_web_server_in_heats_usual_shape():
     ours, differences = on_both("heat", {"config": config}, {"config": config})
     assert differences[0] == {}
     assert ours[0]["/srv/setup.sql"] == "-r-------- 1451:1450 GRANT"
-    assert (ours[0]["exit"], len(ours[0]["calls"])) == (0, 4)
+    assert (ours[0]["exit"], len(ours[0]["calls"])) == (0, 3)
     assert differences[1] == listed(
         "are checked first", {"calls": (["systemctl enable httpd"], [])}
     )
 
 
-REPOSITORY = """
-mkdir -p /stand-in/repo && cd /stand-in/repo
-for version in 1.0 2.0; do
-    mkdir -p $version/DEBIAN $version/opt && echo $version > $version/opt/greeter
-    printf '%s\n' 'Package: greeter' "Version: $version" 'Architecture: all' \
-        'Maintainer: nobody' 'Description: a test' > $version/DEBIAN/control
-    dpkg-deb --build $version $version.deb
-    cat $version/DEBIAN/control >> Packages
-    printf '%s\n' "Filename: ./$version.deb" "Size: $(stat -c %s $version.deb)" \
-        "SHA256: $(sha256sum < $version.deb | cut -c-64)" '' >> Packages
-done
-rm -rf /etc/apt/sources.list.d/* /var/lib/apt/lists/*
-echo 'deb [trusted=yes] file:/stand-in/repo ./' > /etc/apt/sources.list
-apt-get -qq update
-"""
+def on_both_with_packages(dialect, *sections):
+    """Only the packages' own files count, since the managers keep many records."""
+    set_up = f"set -- {init_repositories.built()}; {init_repositories.SET_UP}"
+    set_up += f"{init_repositories.FEW_DEBS}; apt-get -qq update"
+    blocks = ({"config": {"packages": section}} for section in sections)
+    return (
+        [
+            {n: fact for n, fact in facts.items() if n.startswith(("/opt/", "exit"))}
+            for facts in side
+        ]
+        for side in on_both(dialect, *blocks, set_up=set_up)
+    )
 
 
 @pytest.mark.parametrize("dialect", ["aws", "heat"])
 def test_real_apt(dialect):
-    blocks = [{"config": {"packages": {"apt": {"greeter": v}}}} for v in ([], "2.0", "1.0")]
-    ours, differences = on_both(dialect, *blocks, set_up=REPOSITORY)
+    ours, differences = on_both_with_packages(dialect, *({"apt": {"web": v}} for v in ([], "1.0")))
     new, old = f"{FILE} 2.0\n", f"{FILE} 1.0\n"
-    assert [facts["/opt/greeter"] for facts in ours] == [new, new, old]
-    down = {"/opt/greeter": (new, old), **({"exit": (1, 0)} if dialect == "aws" else {})}
-    assert differences == [{}, {}, listed("A pinned version may go down", down)]
+    assert [facts["/opt/web"] for facts in ours] == [new, old]
+    down = {"/opt/web": (new, old), **({"exit": (1, 0)} if dialect == "aws" else {})}
+    assert differences == [{}, listed("A pinned version may go down", down)]
+
+
+def test_real_rpm_and_yum():
+    rpm = {"other": f"{init_repositories.built()}/rpm/other-1-1.noarch.rpm"}
+    first = {"rpm": rpm, "yum": {"app": [], "web": ["1.9", "1.10"]}}
+    later = {"dnf": {"split": []}}, {"rpm": {"a": "/absent.rpm"}}
+    ours, differences = on_both_with_packages("aws", first, *later)
+    assert (ours[0]["/opt/web"], ours[0]["/opt/other"]) == (f"{FILE} 1.10-1\n", f"{FILE} 1-1\n")
+    by_dnf = listed("`dnf` works", {"/opt/split": (None, f"{FILE} 2-1\n")})
+    unread = listed("An `rpm` that cannot be read", {"exit": (0, 1)})
+    assert differences == [{}, by_dnf, {**by_dnf, **unread}]
 
 
 def files(path="/srv/f", **keys):
@@ -318,20 +316,6 @@ DIFFERENCES = [
         "groupadd -g 1500 a; groupadd -g 1501 b; useradd -G a shop",
         [{"users": {"shop": {"groups": ["b"]}}}],
         {"group a": ("a:x:1500:", None)},
-    ),
-    (
-        "`dnf` works",
-        "aws",
-        "",
-        [{"packages": {"dnf": {"git": []}}}],
-        {"calls": ([], ["dnf install git"])},
-    ),
-    (
-        "An `rpm` that cannot be read",
-        "aws",
-        "",
-        [{"packages": {"rpm": {"a": "/absent.rpm"}}}],
-        {"exit": (0, 1)},
     ),
     (
         "the init system that is running",
