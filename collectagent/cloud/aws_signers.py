@@ -26,8 +26,10 @@ class Signer(Protocol):
     def origin(self) -> str:
         """What a message calls these credentials."""
 
-    def headers(self, url: str, region: str, now: float) -> dict[str, str]:
-        """For a GET."""
+    def headers(
+        self, url: str, region: str, now: float, service: str = _CFN, upload: bytes | None = None
+    ) -> dict[str, str]:
+        """For a PUT of `upload`, or else for a GET."""
 
 
 class _S3Auth(AWS4Auth):  # type: ignore[misc]
@@ -42,11 +44,14 @@ class Keys(NamedTuple):
     token: str = ""
     origin: str = "the access key"
 
-    def headers(self, url: str, region: str, now: float, service: str = _CFN) -> dict[str, str]:
+    def headers(
+        self, url: str, region: str, now: float, service: str = _CFN, upload: bytes | None = None
+    ) -> dict[str, str]:
         if not all(text.isascii() and text.isprintable() for text in (self.name, self.token)):
             raise ConfigError(f"{self.origin} has a character that no key has: copy it again")
         request = requests.PreparedRequest()
-        request.method, request.url = "GET", url
+        request.method = "GET" if upload is None else "PUT"
+        request.url, request.body = url, upload
         request.prepare_headers({"x-amz-date": time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))})
         kind = _S3Auth if service == "s3" else AWS4Auth
         sign = kind(self.name, self.secret, region, service, session_token=self.token)
@@ -61,14 +66,16 @@ class Role:
         self._keys: Keys | None = None
         self._expires = 0.0
 
-    def headers(self, url: str, region: str, now: float, service: str = _CFN) -> dict[str, str]:
+    def headers(
+        self, url: str, region: str, now: float, service: str = _CFN, upload: bytes | None = None
+    ) -> dict[str, str]:
         if not self._keys or now > self._expires - _RENEW_BEFORE:
             try:
                 self._keys, self._expires = self._fetch()
             except Unavailable:
                 if not self._keys or now > self._expires:
                     raise
-        return self._keys.headers(url, region, now, service)
+        return self._keys.headers(url, region, now, service, upload)
 
     def _fetch(self) -> tuple[Keys, float]:
         found = self._instance.role_keys(self._name)
@@ -94,7 +101,9 @@ class IdentityDocument:
         self._instance = instance
         self._proof = ""
 
-    def headers(self, url: str, region: str, now: float) -> dict[str, str]:
+    def headers(
+        self, url: str, region: str, now: float, service: str = _CFN, upload: bytes | None = None
+    ) -> dict[str, str]:
         self._proof = self._proof or self._instance.identity()
         return {"Authorization": f"CFN_V1 {self._proof}"}
 

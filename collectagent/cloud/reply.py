@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,6 +17,7 @@ _PAGE = re.compile(
     rb"<(!--|(!doctype\s+html|html|head|body|title|meta|script|center|div|h\d|p|a)\b)",
     re.IGNORECASE,
 )
+_LONGEST_MESSAGE = 1000  # AWS gives its reason last, after two long ARNs.
 _PROXY_LOGIN = "the proxy wants a user and a password: put them in its URL"
 
 
@@ -49,7 +51,7 @@ class Reply(NamedTuple):
     @property
     def message(self) -> str:
         """Its first line only: Heat's messages go on with a traceback."""
-        return self._find(_MESSAGE)[:300]
+        return html.unescape(self._find(_MESSAGE))[:_LONGEST_MESSAGE]
 
     @property
     def summary(self) -> str:

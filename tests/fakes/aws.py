@@ -21,6 +21,7 @@ from collectagent.testing.sandbox.routing import Route
 from collectagent.testing.sandbox.stack import Stack
 from tests.fakes.aws_instance import Instance
 from tests.fakes.aws_s3 import S3
+from tests.fakes.bucket import Bucket
 
 Parameters = Mapping[str, str]
 
@@ -52,8 +53,9 @@ class Aws:
         self.throttled = 0  # How many of the next requests are.
         self.clock_ahead = 0.0
         self.s3 = S3(origin, stack, self.arn)
+        self.bucket = Bucket(origin, self)
         own = Route("GET POST", "/cloudformation/?", self._answer)
-        self.routes = [own, *self.instance.routes, *self.s3.routes]
+        self.routes = [own, *self.instance.routes, *self.s3.routes, *self.bucket.routes]
         self._stack = stack
         self._signalled: set[tuple[str, str]] = set()
 

@@ -1,4 +1,4 @@
-"""The network between a member and any etcd, with the faults that a network has."""
+"""The network between a member and any store, with the faults that a network has."""
 
 import contextlib
 import http.client
@@ -9,9 +9,9 @@ from tests.fakes import Sandbox
 
 
 class Relay:
-    """`paths` lists what it was asked. `on_write` decides the fate of each transaction.
+    """`paths` lists what it was asked. `on_write` decides the fate of each write.
 
-    That is called with a function which delivers the transaction and returns etcd's reply.
+    That is called with a function which delivers the write and returns the store's reply.
     """
 
     def __init__(self, upstream):
@@ -48,12 +48,14 @@ class Relay:
             return forward(request, self._upstream)
 
         self.paths.append(request.path)
-        fate = self.on_write if request.path.endswith("/txn") else None
+        fate = self.on_write if request.path.endswith("/txn") or request.method == "PUT" else None
         return fate(deliver) if fate else deliver()
 
 
 def forward(request, url):
-    with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=30)) as etcd:
-        etcd.request("POST", request.target, request.body, dict(request.headers))
-        reply = etcd.getresponse()
-        return Reply(reply.status, reply.read())
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=30)) as store:
+        store.request(request.method, request.target, request.body, dict(request.headers))
+        reply = store.getresponse()
+        return Reply(
+            reply.status, reply.read(), {k: v for k, v in reply.getheaders() if k.lower() == "etag"}
+        )
