@@ -13,7 +13,7 @@ from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.signals import bodies, handles
 from collectagent.signals.handles import URL_LIFETIME, Handle
-from collectagent.signals.resource import ResourceSignaller
+from collectagent.signals.resource import ResourceSignaller, TooEarly
 from collectagent.state.records import Delivery, Signal
 from collectagent.system.log import mask
 
@@ -40,9 +40,7 @@ class Courier:
             status = self.send(handle, signal) if handle else "not awaited"
         except (Unavailable, ConfigError) as error:
             self.trouble = error
-            count = signal.server_errors + (
-                isinstance(error, Refusal) and (error.status == 500 or isinstance(error, Doubtful))
-            )
+            count = signal.server_errors + _may_last_for_ever(error)
             final = isinstance(error, Unavailable) and error.final
             if final or count >= MOST_SERVER_ERRORS:
                 signal = signal._replace(status="refused", at=time.time())
@@ -85,6 +83,11 @@ class Courier:
             return call_queue(self._cloud.keystone, handle.login, handle.queue, call)
         service = "orchestration" if handle.url.startswith("/") else ""
         return self._cloud.keystone.send(handle.login, call, service)
+
+
+def _may_last_for_ever(error: Exception) -> bool:
+    is_500 = isinstance(error, Refusal) and error.status == 500
+    return is_500 or isinstance(error, (Doubtful, TooEarly))
 
 
 def _is_young(handle: Handle) -> bool:

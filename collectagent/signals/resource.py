@@ -15,7 +15,11 @@ from collectagent.system import host
 from collectagent.system.log import log
 
 _LONGEST_ID = 64
-_STATE = re.compile(r"\b(Stack|Resource)\b.* is in (\w+) state")
+_UNDER_WAY = re.compile(r" is in (CREATE_IN_PROGRESS|UPDATE_IN_PROGRESS|INIT_COMPLETE) state")
+
+
+class TooEarly(Refusal):
+    """The resource is not waiting yet. The stack says the same of one that it will never have."""
 
 
 class ResourceSignaller:
@@ -34,11 +38,15 @@ class ResourceSignaller:
             "Status": signal.outcome,
         }
         reply = self._api.call(parameters, self._settings.completion.timeout)
-        # Only the words tell these from other validation errors, and they follow a long ARN.
-        if reply.code == "ValidationError" and b"cannot be signaled" in reply.body:
-            return _unheard(resource, reply.body[:8192].decode(errors="replace"))
-        if reply.code == "ValidationError" and b"already exists" in reply.body:
-            return _repeated(resource, signal)
+        if reply.code == "ValidationError":  # Only the words tell these apart.
+            if b"already exists" in reply.body:
+                return _repeated(resource, signal)
+            if b"cannot be signaled" in reply.body and not _UNDER_WAY.search(reply.message):
+                log.info("nothing waits for this signal: %s", reply.summary)
+                return "not awaited"
+            if b"cannot be signaled" in reply.body or _is_about(resource, reply.message):
+                remedy = f"if that goes on, check that stack {resource.stack} has {resource.name}"
+                raise TooEarly(f"{reply.summary}: {remedy}", reply.status)
         if not reply.ok:
             raise self._api.refusal(reply, "SignalResource", *resource)
         reply.require_success()
@@ -55,16 +63,8 @@ class ResourceSignaller:
         return signal.id
 
 
-def _unheard(resource: Resource, message: str) -> Delivery:
-    """While the stack is busy, the resource's turn to wait may be still to come."""
-    found = _STATE.search(message)
-    is_stack, state = (found[1] == "Stack", found[2]) if found else (False, "an unknown")
-    subject = f"stack {resource.stack}" if is_stack else f"{resource.name} of {resource.stack}"
-    said = f"{subject} is in {state} state and cannot be signaled"
-    if not is_stack or state.endswith("_IN_PROGRESS"):
-        raise Refusal(said, 400)
-    log.info("%s", said)
-    return "not awaited"
+def _is_about(resource: Resource, message: str) -> bool:
+    return bool(re.search(rf"(?i:resource)\W+{re.escape(resource.name)}\b", message))
 
 
 def _repeated(resource: Resource, signal: Signal) -> Delivery:

@@ -98,7 +98,15 @@ class Aws:
         if session and time.time() > session.expires:
             raise _Fault(403, "ExpiredToken", "The security token is expired")
         if session and not self.role_is_allowed:
-            raise _Fault(403, "AccessDenied", f"{self.instance.role} is not authorized")
+            raise _Fault(403, "AccessDenied", self._denial())
+
+    def _denial(self) -> str:
+        role, action = self.instance.role, "cloudformation:DescribeStackResource"
+        return (
+            f"User: arn:aws:sts::111122223333:assumed-role/{role}/{self.instance.id} is not "
+            f"authorized to perform: {action} on resource: {self.arn} because no identity-based "
+            f"policy allows the {action} action"
+        )
 
     def _act(self, action: str, parameters: Parameters, as_json: bool) -> dict[str, Any]:
         if self.throttled:
@@ -139,7 +147,7 @@ class Aws:
         identity, status = parameters.get("UniqueId", ""), parameters.get("Status")
         if not 1 <= len(identity) <= 64 or status not in ("SUCCESS", "FAILURE"):
             raise _invalid("UniqueId or Status failed to satisfy its constraint")
-        if not self.stack_status.endswith("_IN_PROGRESS"):
+        if self.stack_status not in ("CREATE_IN_PROGRESS", "UPDATE_IN_PROGRESS"):
             state = self.stack_status
             raise _invalid(f"Stack {self.arn} is in {state} state and cannot be signaled")
         if resource in self.not_waiting:

@@ -1,8 +1,10 @@
 import pytest
 
+from collectagent.signals.courier import MOST_SERVER_ERRORS
 from collectagent.signals.handles import for_resource
 from collectagent.system import host
 from collectagent.testing.sandbox import Reply
+from tests.fakes.bucket import error
 
 CONFIG = for_resource("sandbox", "Config")
 
@@ -16,8 +18,11 @@ def test_resource_hears_the_outcome(server, success):
 
 
 @pytest.mark.parametrize("success", [True, False])
-def test_stack_that_is_no_longer_waiting_is_no_failure(server, success):
-    server.aws.stack_status = "CREATE_COMPLETE"
+@pytest.mark.parametrize(
+    "state", ["CREATE_COMPLETE", "ROLLBACK_IN_PROGRESS", "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS"]
+)
+def test_stack_that_is_no_longer_waiting_is_no_failure(server, state, success):
+    server.aws.stack_status = state
     server.aws.arn += "long" * 100
     signal = server.signal(CONFIG, success)
     assert (signal.status, signal.error) == ("not awaited", "")
@@ -35,9 +40,35 @@ def test_success_after_a_known_failure_is_not_called_sent(server):
     assert "the stack kept the first: this SUCCESS does not count" in signal.error
 
 
-def test_resource_that_is_not_waiting_yet_is_tried_again(server):
+@pytest.mark.parametrize(
+    ("state", "status"), [("INIT_COMPLETE", "pending"), ("CREATE_COMPLETE", "not awaited")]
+)
+def test_resource_that_is_not_waiting_is_tried_again_if_it_may_begin_to(server, state, status):
     server.aws.not_waiting.add("Config")
-    assert server.signal(CONFIG).status == "pending"
+    server.aws.details["Config"]["ResourceStatus"] = state
+    assert server.signal(CONFIG).status == status
+
+
+def test_signal_that_comes_before_its_wait_condition_is_tried_again_but_not_for_ever(server):
+    wait = for_resource("sandbox", "Wait")
+    signal = server.signal(wait)
+    assert (signal.status, signal.server_errors) == ("pending", 1)
+    assert "Resource Wait does not exist for stack sandbox" in signal.error
+    assert server.signal(wait, server_errors=MOST_SERVER_ERRORS - 1).status == "refused"
+    server.sandbox.resources["Wait"] = {}
+    assert server.signal(wait).status == "sent"
+
+
+def test_error_keeps_all_that_aws_said_to_each_set_of_credentials(server):
+    server.aws.instance.role, server.aws.role_is_allowed = "shop-WebRole-" + "X" * 40, False
+    server.sandbox.intercept = lambda request, _: (
+        error(403, "AccessDenied", "It's <not> yours")
+        if request.headers.get("Authorization", "").startswith("CFN_V1")
+        else None
+    )
+    said = server.signal(CONFIG).error
+    assert "no identity-based policy allows the cloudformation:DescribeStackResource action" in said
+    assert "(It's <not> yours): check that the instance identity document" in said
 
 
 def test_default_id_waits_for_the_metadata_service(server):

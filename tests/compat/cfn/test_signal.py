@@ -180,16 +180,16 @@ def test_stack_that_is_no_longer_waiting_is_told_apart_and_exits_0(server, run, 
     server.aws.stack_status = "CREATE_COMPLETE"
     status, printed, said = run(resource)
     assert (status, printed, len(server.calls)) == (0, "", 1)
-    assert "stack sandbox is in CREATE_COMPLETE state and cannot be signaled" in said
+    assert f"Stack {server.aws.arn} is in CREATE_COMPLETE state and cannot be signaled" in said
     assert run(resource, "--must-be-awaited")[0] == 1
 
 
 def test_resource_that_is_not_waiting_yet_is_no_delivery(server, run, resource, pauses):
-    server.aws.not_waiting.add("Config")
+    server.sandbox.resources["Config"] = None
     status, _, said = run(resource)
     assert (status, server.sandbox.signals) == (1, [])
-    assert "Error: Config of sandbox is in CREATE_COMPLETE state" in said
-    server.aws.not_waiting.clear()
+    assert "Resource Config does not exist for stack sandbox" in said
+    server.sandbox.resources["Config"] = {}
     assert (run(resource)[0], len(server.sandbox.signals)) == (0, 1)
 
 
@@ -205,9 +205,9 @@ def test_second_signal_is_told_that_the_first_was_kept(
 
 
 def test_validation_error_is_not_retried_and_names_stack_and_resource(server, run, resource):
-    status, _, said = run(resource, "--resource", "Web")
+    status, _, said = run(resource, "--stack", "shop")
     assert (status, len(server.calls)) == (1, 1)
-    assert "stack sandbox is in eu-west-1 and has Web" in said
+    assert "stack shop is in eu-west-1 and has Config" in said
 
 
 def test_long_throttling_is_outlasted_with_few_requests(server, run, resource, pauses):
