@@ -17,13 +17,6 @@ from collectagent.config.yaml_file import read_map
 from collectagent.errors import ConfigError
 from collectagent.system import host, installation
 
-_DEFAULTS = {
-    "config": DEFAULT_FILE,
-    "hooks_dir": "/etc/collectagent/hooks.d",
-    "health.dir": "/etc/collectagent/health.d",
-    "templates_dir": "/etc/collectagent/templates",
-    "state_dir": "/var/lib/collectagent",
-}
 _SINGLE_FILE = "/usr/local/bin/collectagent"
 
 
@@ -41,22 +34,19 @@ class Target:
         self.options += ["-v"] * arguments.verbose
         if (file := self.place("config")).is_file() and not arguments.unlink:
             self.require_inside(file.resolve())
-            written = layers.from_person(str(file), read_map(file), self.path("config").parent)
+            written = layers.from_person(str(file), read_map(file), self.value("config").parent)
             self._named = {**written.values, **self._named}
 
-    @property
-    def stop_grace(self) -> float:
-        seconds: float = (Settings._field_defaults | self._named)["stop_grace"]
-        return seconds
-
-    def path(self, setting: str) -> Path:
-        """As the server will know it."""
-        return Path(self._named.get(setting) or _DEFAULTS[setting])
+    def value(self, setting: str) -> Any:
+        """A setting, or the settings file's path (`config`), as the server will know it."""
+        if setting in self._named:
+            return self._named[setting]
+        return Path(DEFAULT_FILE) if setting == "config" else Settings().value(setting)
 
     def place(self, setting: str) -> Path:
-        """Where that is now."""
-        as_given = setting in self._named and not self.image
-        return self.path(setting) if as_given else self.well_known(str(self.path(setting)))
+        """Where a setting's path is now, which is inside the image if there is one."""
+        path: Path = self.value(setting)
+        return path if setting in self._named and not self.image else self.well_known(str(path))
 
     def well_known(self, name: str) -> Path:
         return self.image / name.lstrip("/") if self.image else host.system_path(name)
@@ -66,7 +56,7 @@ class Target:
         return self.well_known(str(self.command)) if self.image else self.command
 
     def unit(self, template: Path, options: Sequence[str]) -> str:
-        facts = self.command, options, self.path("state_dir"), self.stop_grace
+        facts = self.command, options, self.value("state_dir"), self.value("stop_grace")
         return install_units.fill(template.read_text("utf-8"), *facts)
 
     def require_inside(self, path: Path) -> None:

@@ -2,89 +2,49 @@
 
 from __future__ import annotations
 
-import difflib
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from collectagent.config import values as read
-from collectagent.config.settings import BLOCK
-from collectagent.config.settings_file import normal_name
-from collectagent.config.values import Reader
+from collectagent.config.settings import BLOCK, REMOTE_SOURCES, Settings
 from collectagent.errors import ConfigError
-from collectagent.sources.catalog import KINDS
-from collectagent.system.log import log
 
-_SECTIONS: dict[str, Mapping[str, Reader]] = {
-    **{name: kind.readers for name, kind in KINDS.items()},
-    "completion": {
-        "path": read.several(read.metadata_path),
-        "resource": read.text,
-        "fail_after": read.duration,
-        "timeout": read.interval,
-    },
-    "deployments": {
-        "enabled": read.boolean,
-        "interrupted": read.one_of("fail", "rerun", "wait"),
-        "timeout": read.interval,
-        "hooks_dir": read.file_paths,
-        "withdrawn": read.one_of("finish", "stop"),
-    },
-    "health": {
-        "dir": read.file_path,
-        "within": read.interval,
-        **dict.fromkeys(("steady_for", "watch_for"), read.duration),
-    },
-    "rollout": {
-        "etcd": read.several(read.url),
-        "s3": read.url,
-        "at_once": read.count,
-        "fail_after": read.interval,
-        **dict.fromkeys(("access_key_id", "secret_access_key", "region"), read.text),
-        **dict.fromkeys(("group", "user", "password"), read.text),
-        **dict.fromkeys(("client_certificate", "client_key"), read.file_path),
-        **read.SERVER,
-    },
-    "cfn_init": {
-        "enabled": read.boolean,
-        **dict.fromkeys(("config_sets", "update_config_sets"), read.several(read.text)),
-    },
-}
-READERS: dict[str, Reader] = {
-    "collectors": read.several(read.one_of(*KINDS)),
-    **dict.fromkeys(("polling_interval", "min_polling_interval", "hook_timeout"), read.interval),
-    **dict.fromkeys(("splay", "stop_grace", "cloud_init_timeout"), read.duration),
-    "on_failure": read.one_of("retry", "rollback"),
-    "missing_keys": read.one_of("warn", "fail"),
-    "drift": read.one_of("report", "repair"),
-    "reboot_command": read.command,
-    "metrics_file": read.file_path,
-    "instance_id": read.text,
-    **dict.fromkeys(("hooks_dir", "templates_dir", "render_root", "state_dir"), read.file_path),
-    **dict.fromkeys(("ignore", "secrets"), read.several(read.metadata_path)),
-    "ca_certificate": read.file_path,
-    **dict.fromkeys(("http_proxy", "https_proxy"), read.proxy),
-    "no_proxy": read.several(read.text),
-    **{f"{name}.{key}": r for name, keys in _SECTIONS.items() for key, r in keys.items()},
-}
-# Metadata never chooses what runs, nor a file whose content would be sent somewhere.
-_FROM_METADATA = {
-    *("collectors", "polling_interval", "min_polling_interval", "splay"),
-    *(f"rollout.{key}" for key in _SECTIONS["rollout"] if not key.startswith("client_")),
-    *(
-        f"{name}.{key}"
-        for name, kind in KINDS.items()
-        for key in kind.readers
-        if kind.remote and key not in kind.never_from_metadata
-    ),
-}
+
+def _declared(holder: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """Each field's dotted name, with what its type is annotated with."""
+    for name, kind in holder.__annotations__.items():
+        if hasattr(kind, "__metadata__"):
+            yield prefix + name, kind.__metadata__
+        elif hasattr(kind, "_fields"):
+            yield from _declared(kind, f"{name}.")
+
+
+READERS: dict[str, read.Reader] = {}
+SHARED: set[str] = set()  # The settings that metadata may supply.
+PAIRS: dict[str, list[str]] = {}  # The two settings that make each `credentials`.
+for _field, (_how, *_suppliers) in _declared(Settings):
+    if isinstance(_how, tuple):
+        PAIRS[_field] = [_field.replace("credentials", key) for key in _how]
+    READERS |= dict.fromkeys(PAIRS[_field], read.text) if _field in PAIRS else {_field: _how}
+    SHARED.update(PAIRS.get(_field, [_field]) if BLOCK in _suppliers else ())
+_SECTIONS = {name.partition(".")[0] for name in READERS if "." in name}
 _STORES = ("rollout.etcd", "rollout.s3")
+# A block may serve os-collect-config too, whose own options are no mistakes.
+_FOREIGN = re.compile(
+    r"command|(backup_)?cachedir|keystone|debug|(log|use)_\w+|(cfn\.)?deployment_key"
+    r"|zaqar\.(use_websockets|ca_file|ssl_certificate_validation)"
+)
+_COLLECTORS = ("heat_local", *REMOTE_SOURCES, "local")  # That metadata may name.
+_MOST_MISTAKES = 20
 
 
 class Layer(NamedTuple):
     origin: str
     values: Mapping[str, Any]  # By dotted name. None hides the value of a weaker layer.
     polled: bool = False
+    mistakes: tuple[str, ...] = ()
 
 
 def from_person(origin: str, written: Mapping[str, Any], base: Path | None = None) -> Layer:
@@ -93,49 +53,44 @@ def from_person(origin: str, written: Mapping[str, Any], base: Path | None = Non
     for name, value in _flatten(written):
         if name not in READERS:
             raise ConfigError(f"{origin}: {_unknown(name)}")
-        if name in values:
+        if values.get(name) is not None:
             raise ConfigError(f"{origin}: {name} is set twice: keep one")
         if not _is_blank(value):
-            values[name] = _read(origin, name, value, base)
-    _choose_store(origin, values)
+            values |= _read(origin, name, value, values, base)
     return Layer(origin, values)
 
 
 def from_metadata(block: Mapping[str, Any], *, polled: bool) -> Layer:
-    """Heat's block also serves other agents, so what this one does not know is passed over."""
+    """A mistake in a polled block is passed over, since only a poll can bring its correction."""
     origin = f"the polled {BLOCK} block" if polled else "the boot block"
     values: dict[str, Any] = {}
+    mistakes: list[str] = []
     for name, value in _flatten(block):
         if name == "collectors" and isinstance(value, (list, str)):
             names = value if isinstance(value, list) else value.replace(",", " ").split()
             names = [normal_name(str(written)) for written in names]
-            value = [n for n in names if n in KINDS and not KINDS[n].opt_in]
-        if name not in _FROM_METADATA:
-            continue
-        try:
-            values[name] = None if _is_blank(value) or value == [] else _read(origin, name, value)
-        except ConfigError as error:
-            if not polled:
-                raise
-            # Stopping here would end the polls that could bring the correction.
-            log.warning("%s; that setting is passed over", error)
-    try:
-        _choose_store(origin, values)
-    except ConfigError as error:
-        if not polled:
-            raise
-        log.warning("%s; both are passed over", error)
-        values = {name: value for name, value in values.items() if name not in _STORES}
-    return Layer(origin, values, polled)
+            value = [known for known in names if known in _COLLECTORS]
+            # Heat names ec2 on every server, whether or not anything answers there.
+            if others := ", ".join(sorted(set(names) - {*_COLLECTORS, "ec2"})):
+                mistakes.append(f"{origin} may not collect {others}: use {', '.join(_COLLECTORS)}")
+        if _is_blank(value) or value == []:
+            values |= {name: None} if name in SHARED else {}
+        elif name in SHARED:
+            try:
+                values |= _read(origin, name, value, values)
+            except ConfigError as error:
+                if not polled:
+                    raise
+                mistakes.append(f"{error}; that setting is passed over")
+        elif name in READERS:
+            mistakes.append(f"{origin} may not set {name}: put it in the settings file")
+        elif len(mistakes) < _MOST_MISTAKES and not _FOREIGN.fullmatch(name):
+            mistakes.append(f"{origin}: {_unknown(name)}")
+    return Layer(origin, values, polled, tuple(mistakes))
 
 
-def _choose_store(origin: str, values: dict[str, Any]) -> None:
-    """A group has one lock, so a place that names a store hides a weaker place's other store."""
-    named = [name for name in _STORES if values.get(name)]
-    if len(named) > 1:
-        raise ConfigError(f"{origin}: rollout.etcd and rollout.s3 are both set: keep one")
-    if named:
-        values |= {name: None for name in _STORES if name not in named}
+def normal_name(written: str) -> str:
+    return written.strip().lower().replace("-", "_")
 
 
 def _flatten(written: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -151,21 +106,29 @@ def _is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def _read(origin: str, name: str, value: Any, base: Path | None = None) -> Any:
+def _read(
+    origin: str, name: str, value: Any, earlier: Mapping[str, Any], base: Path | None = None
+) -> dict[str, Any]:
+    """A group has one lock, so a place that names a store hides a weaker place's other store."""
+    if name in _STORES and any(map(earlier.get, _STORES)):
+        raise ConfigError(f"{origin}: {name}: rollout.etcd and rollout.s3 are both set: keep one")
+    reader = READERS[name]
     try:
-        if READERS[name] is read.file_path:
-            return read.file_path(value, base)
-        if READERS[name] is read.file_paths:
-            return read.several(lambda item: read.file_path(item, base), split=False)(value)
-        return READERS[name](value)
+        typed = (
+            reader(value, base) if reader in (read.file_path, read.file_paths) else reader(value)
+        )
     except ConfigError as error:
         raise ConfigError(f"{origin}: {name}: {error}") from None
+    return {**dict.fromkeys(_STORES if name in _STORES else ()), name: typed}
 
 
 def _unknown(name: str) -> str:
+    import difflib  # Not at the top, which every `collectagent get` would pay for.
+
     if name in _SECTIONS:
-        return f"{name} must hold settings, such as {next(iter(_SECTIONS[name]))}"
+        example = next(known for known in READERS if known.startswith(f"{name}."))
+        return f"{name} must hold settings, such as {example.partition('.')[2]}"
     misplaced = [known for known in READERS if known.rpartition(".")[2] == name.rpartition(".")[2]]
-    close = misplaced or difflib.get_close_matches(name, [*READERS, *_SECTIONS], n=1)
+    close = misplaced or difflib.get_close_matches(name[:99], [*READERS, *sorted(_SECTIONS)], n=1)
     hint = f"did you mean {' or '.join(close)}?" if close else "see docs/settings.md"
     return f"there is no setting {name}: {hint}"

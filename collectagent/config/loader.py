@@ -17,6 +17,7 @@ from collectagent.metadata.document import Document, digest
 from collectagent.metadata.merge import merge
 from collectagent.sources.files import read_document
 from collectagent.system.files import explain, read_bounded, version_of
+from collectagent.system.log import Complaints
 from collectagent.system.trust import require_trusted
 
 __all__ = ["DEFAULT_FILE", "Loader", "hint_layer", "read_boot_data", "read_document"]
@@ -29,6 +30,7 @@ class Loader:
         self.file = file and file.absolute()  # A daemon reloads it from another directory.
         self._flags = layers.from_person("the command line", flags or {})
         self._boot: tuple[object, str, Document] | None = None
+        self._complaints = Complaints()
         self.reload()
 
     def reload(self) -> None:
@@ -57,7 +59,9 @@ class Loader:
                 settings = resolve([*stack, hint_layer(hint)])
             if not boot_data:
                 others = tuple(name for name in settings.collectors if name != "heat_local")
-                settings = settings._replace(heat_local=HeatLocal(), collectors=others)
+                settings = settings._replace(heat_local=HeatLocal(()), collectors=others)
+            for mistake in settings.mistakes:
+                self._complaints.say(mistake, mistake)
             self._cached = key, settings
         return self._cached[1]
 

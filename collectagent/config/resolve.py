@@ -5,34 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from collectagent.config.layers import Layer
-from collectagent.config.settings import Credential, Settings, defaults
+from collectagent.config.layers import PAIRS, Layer
+from collectagent.config.settings import REMOTE_SOURCES, Credential, Settings, defaults
 from collectagent.errors import ConfigError
-from collectagent.sources.catalog import KINDS, kind_of
+from collectagent.sources.catalog import KINDS
 
 
 def resolve(layers: Sequence[Layer]) -> Settings:
-    """Layers come weakest first."""
+    """Put the layers together. They come weakest first."""
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
     for layer in layers:
         values |= layer.values
         origins |= dict.fromkeys(layer.values, layer.origin)
     origins = {name: origin for name, origin in origins.items() if values[name] is not None}
-    for kind in KINDS.values():
-        if pair := [f"{kind.name}.{key}" for key in kind.credential_keys]:
-            values = {name: value for name, value in values.items() if name not in pair}
-            values[f"{kind.name}.credentials"] = _credentials(layers, *pair)
-    sections = {name: kind.defaults for name, kind in KINDS.items() if kind.defaults is not None}
-    settings = defaults()._replace(origins=origins, sections=sections)
+    for field, pair in PAIRS.items():
+        values = {name: value for name, value in values.items() if name not in pair}
+        values[field] = _credentials(layers, *pair)
+    mistakes = tuple(text for layer in layers for text in layer.mistakes)
+    settings = defaults()._replace(origins=origins, mistakes=mistakes)
     for name, value in values.items():
         section, _, key = name.partition(".")
-        if value is None:
-            continue
-        inner = settings.section(section)._replace(**{key: value}) if key else value
-        if section in sections:
-            sections[section] = inner
-        else:
+        if value is not None:
+            inner = settings.section(section)._replace(**{key: value}) if key else value
             settings = settings._replace(**{section: inner})
     return settings
 
@@ -40,7 +35,7 @@ def resolve(layers: Sequence[Layer]) -> Settings:
 def active_sources(settings: Settings) -> list[str]:
     """The collectors that have something to read, in the order in which they merge."""
     named = list(dict.fromkeys(settings.collectors))
-    remote = [name for name in named if kind_of(name).remote]
+    remote = [name for name in named if name in REMOTE_SOURCES]
     chosen = [name for name in remote if KINDS[name].is_chosen(settings.section(name))]
     # A remote source that was meant but is not usable must not pass for "no remote source".
     meant = [name for name in remote if any(o.startswith(f"{name}.") for o in settings.origins)]
@@ -65,10 +60,8 @@ def _credentials(layers: Sequence[Layer], name: str, secret: str) -> tuple[Crede
 
 
 def _require_complete(source: str, settings: Settings) -> None:
-    kind = KINDS[source]
-    if missing := kind.missing(settings.section(source)):
-        pair = " with ".join(f"{source}.{key}" for key in kind.credential_keys)
-        names = [pair if key == "credentials" else f"{source}.{key}" for key in missing]
+    if missing := [f"{source}.{key}" for key in KINDS[source].missing(settings.section(source))]:
+        names = [" with ".join(PAIRS.get(field, [field])) for field in missing]
         places = "in the settings file or in the boot block"
         if "cfn.metadata_url" in names:
             places += f" (Heat's URL may also be in {settings.cfn.heat_metadata_hint})"

@@ -1,21 +1,21 @@
-"""Every setting, with its type and its default. docs/settings.md says what each one means."""
+"""Every setting, declared once.
 
-from __future__ import annotations
+A field's type says how it is read, and whether metadata may supply it. Its `#:` comment is its line
+in docs/settings.md, which `python -m tests.config.reference` writes. A field without one shares the
+line of an earlier field of the same name.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Optional, TypeVar
 
+from collectagent.config import values
 from collectagent.metadata.document import BLOCK as BLOCK
 from collectagent.metadata.paths import Keys, Pattern
 from collectagent.system import host
-from collectagent.system.host import system_path
 
-# The sources that have a field in Settings. sources/catalog.py lists all that there are.
 REMOTE_SOURCES = ("cfn", "heat", "request", "zaqar")
-INSTANCE_SOURCES = ("ec2", "nova")
-SOURCES = ("heat_local", *INSTANCE_SOURCES, *REMOTE_SOURCES, "local")
-DEFAULT_COLLECTORS = ("heat_local", "cfn", "heat", "request", "local", "zaqar")
+SOURCES = ("heat_local", "ec2", "nova", *REMOTE_SOURCES, "local")
 METADATA_SERVICE = "http://169.254.169.254"
 
 
@@ -26,147 +26,186 @@ class Credential(NamedTuple):
     secret: str
 
 
+T = TypeVar("T")
+# Metadata may supply it. That is never so for what runs, nor for a file that would be sent away.
+Shared = Annotated[T, BLOCK]
+Text = Annotated[str, values.text]
+Names = Annotated[tuple[str, ...], values.several(values.text)]
+Switch = Annotated[bool, values.boolean]
+Duration = Annotated[float, values.duration]
+Interval = Annotated[float, values.interval]
+Url = Annotated[str, values.url]
+Directory = Annotated[Path, values.file_path]
+File = Annotated[Optional[Path], values.file_path]
+Files = Annotated[tuple[Path, ...], values.file_paths]
+Patterns = Annotated[tuple[Pattern, ...], values.several(values.metadata_path)]
+Collectors = Annotated[tuple[str, ...], values.several(values.one_of(*SOURCES))]
+# Each of these is written as two settings. It holds the pair of every place, newest first.
+AccessKeys = Annotated[tuple[Credential, ...], ("access_key_id", "secret_access_key")]
+Logins = Annotated[tuple[Credential, ...], ("user_id", "password")]
+
+
 class HeatLocal(NamedTuple):
-    path: tuple[Path, ...] = ()
-    merge: bool = False
+    #: The boot data: JSON files, merged in this order.
+    path: Files = (
+        Path("/var/lib/cloud/data/cfn-init-data"),
+        Path("/var/lib/heat-cfntools/cfn-init-data"),
+    )
+    merge: Switch = False  #: Merge it even beside a remote source. Removed keys then come back.
 
 
 class Local(NamedTuple):
-    path: tuple[Path, ...] = ()
+    #: JSON files, or directories of them, merged by name. Hidden files and leftovers are skipped.
+    path: Files = (Path("/var/lib/os-collect-config/local-data"),)
 
 
 class Cfn(NamedTuple):
-    metadata_url: str = ""
-    stack_name: str = ""
-    path: tuple[Keys, ...] = ()
-    credentials: tuple[Credential, ...] = ()  # From every place that has a pair, newest first.
-    heat_metadata_hint: Path | None = None
-    region: str = ""
-    credential_file: Path | None = None
-    role: str = ""
-    instance_identity: bool = False  # Pass over AWS_* variables and an unnamed role.
-    dialect: str = "aws"  # Of the cfn-* commands, where AWS's and Heat's clash.
-    ca_certificate: Path | None = None
-    timeout: float = 10
+    metadata_url: Shared[Url] = ""  #: Heat's CloudFormation API, which ends in `/v1/`.
+    #: A file that holds that URL, for when it is not set.
+    heat_metadata_hint: File = Path("/var/lib/heat-cfntools/cfn-metadata-server")
+    stack_name: Shared[Text] = ""  #: The stack's name or ARN.
+    #: `RESOURCE.Metadata`, with or without keys after it. Several are merged in order.
+    path: Shared[Annotated[tuple[Keys, ...], values.several(values.resource_path)]] = ()
+    credentials: Shared[AccessKeys] = ()  #: The key that signs polls.
+    credential_file: File = None  #: `AWSAccessKeyId=` and `AWSSecretKey=`, read at every request.
+    region: Shared[Text] = ""  #: An AWS region. It selects Signature Version 4, and implies a URL.
+    role: Shared[Text] = ""  #: The AWS instance role whose keys to use.
+    instance_identity: Switch = False  #: Use the identity document, not `AWS_*` or the role.
+    #: Whose `cfn-*` commands to follow where they clash: `aws` or `heat`.
+    dialect: Annotated[str, values.one_of("aws", "heat")] = "aws"
+    ca_certificate: Shared[File] = None  #: As the general `ca_certificate`.
+    timeout: Shared[Interval] = 10  #: The deadline for one request, to its reply's last byte.
 
 
 class Heat(NamedTuple):
-    auth_url: str = ""
-    project_id: str = ""
-    region_name: str = ""
-    stack_id: str = ""
-    resource_name: str = ""
-    credentials: tuple[Credential, ...] = ()
-    ca_certificate: Path | None = None
-    timeout: float = 10
+    auth_url: Shared[Url] = ""  #: Keystone's URL: bare, or ending in `/v3` or `/v2.0`.
+    credentials: Shared[Logins] = ()  #: The Keystone user.
+    project_id: Shared[Text] = ""  #: The project to which its token is scoped.
+    region_name: Shared[Text] = ""  #: The region whose public endpoint to use, if not any.
+    stack_id: Shared[Text] = ""  #: `NAME/ID`, or either half.
+    resource_name: Shared[Text] = ""  #: The resource whose metadata to read.
+    ca_certificate: Shared[File] = None
+    timeout: Shared[Interval] = 10
 
 
 class Zaqar(NamedTuple):
-    auth_url: str = ""
-    project_id: str = ""
-    region_name: str = ""
-    queue_id: str = ""
-    credentials: tuple[Credential, ...] = ()
-    ca_certificate: Path | None = None
-    timeout: float = 10
+    auth_url: Shared[Url] = ""
+    credentials: Shared[Logins] = ()
+    project_id: Shared[Text] = ""
+    region_name: Shared[Text] = ""
+    queue_id: Shared[Text] = ""  #: The server's queue.
+    ca_certificate: Shared[File] = None
+    timeout: Shared[Interval] = 10
 
 
 class Request(NamedTuple):
-    metadata_url: str = ""
-    ca_certificate: Path | None = None
-    timeout: float = 10
+    metadata_url: Shared[Url] = ""  #: A Swift TempURL, or any URL that serves a JSON object.
+    ca_certificate: Shared[File] = None
+    timeout: Shared[Interval] = 10
 
 
 class InstanceData(NamedTuple):
-    metadata_url: str = ""
-    config_drive: Path | None = None
-    timeout: float = 10
+    metadata_url: Url = ""  #: Its address in the metadata service.
+    config_drive: File = None  #: The config drive's mount point. Else it is found by its label.
+    timeout: Interval = 10  #: The deadline for one request.
 
 
 class Completion(NamedTuple):
-    path: tuple[Pattern, ...] = (("completion-handle",),)
-    resource: str = ""  # Signalled through CloudFormation's SignalResource.
-    fail_after: float = 120
-    timeout: float = 30
+    path: Patterns = (("completion-handle",),)  #: Where the metadata holds a handle, or a list.
+    resource: Text = ""  #: A logical id to signal with [SignalResource](aws.md).
+    fail_after: Duration = 120  #: How long the service retries a failing hook before FAILURE.
+    timeout: Interval = 30  #: The deadline for one attempt to send a signal.
 
 
 class Deployments(NamedTuple):
-    enabled: bool = True
-    interrupted: str = "fail"
-    timeout: float = 4 * 3600
-    hooks_dir: tuple[Path, ...] = ()
-    withdrawn: str = "finish"
+    enabled: Switch = True  #: Whether to run software deployments.
+    timeout: Interval = 4 * 3600  #: How long one may run.
+    #: For one that a crash or a reboot cut short: `fail`, `rerun`, or `wait` for its own signal.
+    interrupted: Annotated[str, values.one_of("fail", "rerun", "wait")] = "fail"
+    #: For a running one whose id leaves the metadata: `finish` or `stop`.
+    withdrawn: Annotated[str, values.one_of("finish", "stop")] = "finish"
+    #: Where heat-agents' hooks are looked for.
+    hooks_dir: Files = (Path("/usr/libexec/heat-config/hooks"), Path("/var/lib/heat-config/hooks"))
 
 
 class Health(NamedTuple):
-    dir: Path
-    within: float = 60
-    steady_for: float = 0
-    watch_for: float = 60
+    dir: Directory = Path("/etc/collectagent/health.d")  #: The health checks.
+    within: Interval = 60  #: How soon after a change all of them must pass.
+    steady_for: Duration = 0  #: How long they must then go on passing.
+    watch_for: Duration = 60  #: How long they go on after a change has passed.
 
 
 class Rollout(NamedTuple):
-    etcd: tuple[str, ...] = ()
-    group: str = ""
-    at_once: int = 1
-    ca_certificate: Path | None = None
-    client_certificate: Path | None = None
-    client_key: Path | None = None
-    user: str = ""
-    password: str = ""
-    timeout: float = 5
-    fail_after: float = 600
-    s3: str = ""
-    access_key_id: str = ""
-    secret_access_key: str = ""
-    region: str = ""
+    group: Shared[Text] = ""  #: The name that the servers which take turns share.
+    #: The most of them that may be changing or broken.
+    at_once: Shared[Annotated[int, values.count]] = 1
+    fail_after: Shared[Interval] = 600  #: How long a holder may be silent, before FAILURE.
+    #: The URLs of etcd's members.
+    etcd: Shared[Annotated[tuple[str, ...], values.several(values.url)]] = ()
+    user: Shared[Text] = ""  #: etcd's own user.
+    password: Shared[Text] = ""  #: Its password.
+    client_certificate: File = None  #: This server's certificate for etcd, in PEM form.
+    client_key: File = None  #: Its key.
+    s3: Shared[Url] = ""  #: In place of etcd, a bucket's URL, with or without a prefix.
+    access_key_id: Shared[Text] = ""  #: The key for S3, if not CloudFormation's.
+    secret_access_key: Shared[Text] = ""  #: Its secret.
+    region: Shared[Text] = ""  #: The bucket's region.
+    ca_certificate: Shared[File] = None  #: The authority that signed the store's certificates.
+    timeout: Shared[Interval] = 5  #: The deadline for one request.
 
 
 class CfnInit(NamedTuple):
-    enabled: bool = False
-    config_sets: tuple[str, ...] = ("default",)
-    update_config_sets: tuple[str, ...] = ()  # Empty: the same as config_sets.
+    enabled: Switch = False  #: Apply `AWS::CloudFormation::Init`, whose commands run as root.
+    config_sets: Names = ("default",)  #: The config sets to apply, in order.
+    update_config_sets: Names = ()  #: Those for later changes, if not the same.
 
 
 class Settings(NamedTuple):
-    hooks_dir: Path
-    templates_dir: Path | None
-    state_dir: Path
-    render_root: Path
-    heat_local: HeatLocal
-    local: Local
-    cfn: Cfn
-    deployments: Deployments
-    health: Health
+    #: The sources. A later one wins, and a remote one with nothing to read is left out.
+    collectors: Shared[Collectors] = ("heat_local", "cfn", "heat", "request", "local", "zaqar")
+    polling_interval: Shared[Interval] = 30  #: The pause between polls when nothing is happening.
+    min_polling_interval: Shared[Interval] = 0.4  #: The pause just after a change or a signal.
+    splay: Shared[Duration] = 0  #: The longest random wait before the service's first poll.
+    hooks_dir: Directory = Path("/etc/collectagent/hooks.d")  #: The [hooks](hooks.md).
+    hook_timeout: Interval = 1800  #: How long a hook may run, unless its header says.
+    stop_grace: Duration = 20  #: How long a hook may go on after the agent is told to stop.
+    templates_dir: File = Path("/etc/collectagent/templates")  #: The [templates](templates.md).
+    render_root: Directory = Path("/")  #: The directory below which they are rendered.
+    #: For a template's variable that the metadata lacks: `warn` or `fail`.
+    missing_keys: Annotated[str, values.one_of("warn", "fail")] = "warn"
+    #: For a rendered file that somebody else has changed: `report` or `repair`.
+    drift: Annotated[str, values.one_of("report", "repair")] = "report"
+    #: `retry` or `rollback`. Unless it is set: `rollback` if a health check is installed.
+    on_failure: Annotated[str, values.one_of("retry", "rollback")] = ""
+    #: What `collectagent reboot` runs: a list of words, or a line that is split as a shell would.
+    reboot_command: Annotated[tuple[str, ...], values.command] = ("systemctl", "reboot")
+    cloud_init_timeout: Duration = 900  #: How long a first boot's steps wait for cloud-init.
+    ignore: Patterns = ()  #: Paths whose changes run no hook, unless it watches them by name.
+    secrets: Patterns = ()  #: More paths to [mask](#secrets).
+    state_dir: Directory = Path("/var/lib/collectagent")  #: Versions, unsent signals and history.
+    metrics_file: File = None  #: Where to keep the [metrics](monitoring.md).
+    #: The id in signals. Else cloud-init's, the firmware's UUID, the machine id or the host name.
+    instance_id: Text = ""
+    ca_certificate: File = None  #: A PEM file, or a directory prepared by `openssl rehash`.
+    #: `http://user:password@host:port` or `https://…`, if not the environment's. Not SOCKS.
+    http_proxy: Annotated[str, values.proxy] = ""
+    https_proxy: Annotated[str, values.proxy] = ""  #: The proxy for https URLs.
+    no_proxy: Names = ()  #: More domains, addresses or networks to reach directly, or `*`.
+    health: Health = Health()
+    completion: Completion = Completion()
+    deployments: Deployments = Deployments()
+    cfn_init: CfnInit = CfnInit()
+    rollout: Rollout = Rollout()
+    cfn: Cfn = Cfn()
     heat: Heat = Heat()
     zaqar: Zaqar = Zaqar()
     request: Request = Request()
+    heat_local: HeatLocal = HeatLocal()
+    local: Local = Local()
     ec2: InstanceData = InstanceData(f"{METADATA_SERVICE}/latest/meta-data")
     nova: InstanceData = InstanceData(f"{METADATA_SERVICE}/openstack/latest/meta_data.json")
-    completion: Completion = Completion()
-    rollout: Rollout = Rollout()
-    cfn_init: CfnInit = CfnInit()
-    on_failure: str = ""  # Empty: rollback if a health check is installed, else retry.
-    missing_keys: str = "warn"
-    drift: str = "report"
-    reboot_command: tuple[str, ...] = ("systemctl", "reboot")
-    cloud_init_timeout: float = 900
-    metrics_file: Path | None = None
-    collectors: tuple[str, ...] = DEFAULT_COLLECTORS
-    polling_interval: float = 30
-    min_polling_interval: float = 0.4
-    splay: float = 0
-    instance_id: str = ""
-    hook_timeout: float = 1800
-    stop_grace: float = 20
-    ignore: tuple[Pattern, ...] = ()
-    secrets: tuple[Pattern, ...] = ()
-    ca_certificate: Path | None = None
-    http_proxy: str = ""
-    https_proxy: str = ""
-    no_proxy: tuple[str, ...] = ()
     origins: Mapping[str, str] = {}  # Where each setting that is not a default came from.
-    sections: Mapping[str, Any] = {}  # Of the sources that have no field here, by their names.
+    mistakes: tuple[str, ...] = ()  # What was passed over in the metadata's blocks, and why.
 
     @property
     def ignored(self) -> tuple[Pattern, ...]:
@@ -180,41 +219,32 @@ class Settings(NamedTuple):
     @property
     def authorities(self) -> tuple[Path, ...]:
         """Every `ca_certificate` that polls and signals trust."""
-        found = (getattr(part, "ca_certificate", None) for part in (self, *self._servers()))
-        return tuple(filter(None, found))
+        parts = (self, *map(self.section, REMOTE_SOURCES))
+        return tuple(filter(None, (getattr(part, "ca_certificate", None) for part in parts)))
 
     @property
     def credentials(self) -> tuple[Credential, ...]:
-        """Of every source."""
-        return tuple(key for part in self._servers() for key in getattr(part, "credentials", ()))
+        parts = map(self.section, REMOTE_SOURCES)
+        return tuple(pair for part in parts for pair in getattr(part, "credentials", ()))
 
     def section(self, name: str) -> Any:
-        """A source's settings, or another section's."""
-        return self.sections[name] if name in self.sections else getattr(self, name)
+        return getattr(self, name)
 
-    def value(self, name: str) -> Any:
-        """By its dotted name."""
-        section, _, key = name.partition(".")
+    def value(self, dotted_name: str) -> Any:
+        section, _, key = dotted_name.partition(".")
         return getattr(self.section(section), key) if key else self.section(section)
-
-    def _servers(self) -> list[Any]:
-        return [self.section(name) for name in (*REMOTE_SOURCES, *self.sections)]
 
     def origin(self, name: str) -> str:
         return self.origins.get(name, "the default")
 
 
 def defaults() -> Settings:
-    boot_data = ("/var/lib/cloud/data/cfn-init-data", "/var/lib/heat-cfntools/cfn-init-data")
-    agent_hooks = ("/usr/libexec/heat-config/hooks", "/var/lib/heat-config/hooks")
-    return Settings(
-        hooks_dir=system_path("/etc/collectagent/hooks.d"),
-        templates_dir=system_path("/etc/collectagent/templates"),
-        state_dir=system_path("/var/lib/collectagent"),
-        render_root=system_path("/"),
-        heat_local=HeatLocal(tuple(map(system_path, boot_data))),
-        local=Local((system_path("/var/lib/os-collect-config/local-data"),)),
-        cfn=Cfn(heat_metadata_hint=system_path("/var/lib/heat-cfntools/cfn-metadata-server")),
-        deployments=Deployments(hooks_dir=tuple(map(system_path, agent_hooks))),
-        health=Health(system_path("/etc/collectagent/health.d")),
-    )
+    """The declared defaults, with their paths below COLLECTAGENT_ROOT."""
+    rooted: Settings = _rooted(Settings())
+    return rooted
+
+
+def _rooted(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(_rooted, value))
+    return host.system_path(str(value)) if isinstance(value, Path) else value

@@ -17,7 +17,7 @@ from collectagent.errors import ConfigError
 from collectagent.metadata import paths
 
 T = TypeVar("T")
-Reader = Callable[[Any], Any]
+Reader = Callable[..., Any]
 
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+) *(ms|s|sec|m|min|h|d)?", re.ASCII | re.I)
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -38,9 +38,7 @@ def duration(value: Any) -> float:
     match = _DURATION.fullmatch(f"{value:.9f}" if isinstance(value, float) else str(value).strip())
     seconds = float(match[1]) * _SECONDS[(match[2] or "s").lower()] if match else None
     if seconds is None or seconds > _LONGEST:
-        raise ConfigError(
-            f"{value!r} is not a duration: write 30, 0.5, 90s, 5m or 2h, up to a year"
-        )
+        raise ConfigError(f"{value!r} is not a duration: write 30, 0.5, 90s or 2h, up to a year")
     return seconds
 
 
@@ -77,10 +75,14 @@ def command(value: Any) -> tuple[str, ...]:
 
 
 def file_path(value: Any, base: Path | None = None) -> Path:
-    """Absolute, because a daemon and its hooks run in other directories."""
+    """The path is made absolute, because a daemon and its hooks run in other directories."""
     if not (written := text(value)):
         raise ConfigError("must be the name of a file or a directory")
     return Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(written))))
+
+
+def file_paths(value: Any, base: Path | None = None) -> tuple[Path, ...]:
+    return tuple(file_path(item, base) for item in (value if isinstance(value, list) else [value]))
 
 
 def url(value: Any) -> str:
@@ -121,21 +123,6 @@ def one_of(*words: str) -> Callable[[Any], str]:
     return read
 
 
-def several(read: Callable[[Any], T], *, split: bool = True) -> Callable[[Any], tuple[T, ...]]:
-    """A list, one value, or (with `split`) values with commas between them."""
-
-    def read_each(value: Any) -> tuple[T, ...]:
-        if not isinstance(value, list):
-            value = paths.split_list(text(value)) if split else [value]
-        return tuple(map(read, value))
-
-    return read_each
-
-
-file_paths = several(file_path, split=False)
-SERVER: dict[str, Reader] = {"ca_certificate": file_path, "timeout": interval}
-KEYSTONE: dict[str, Reader] = {
-    **dict.fromkeys(("user_id", "password", "project_id", "region_name"), text),
-    "auth_url": url,
-    **SERVER,
-}
+def several(read: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
+    """Read a list, or values with commas or spaces between them."""
+    return lambda v: tuple(map(read, v if isinstance(v, list) else paths.split_list(text(v))))

@@ -63,7 +63,8 @@ def _plain(node: yaml.Node, path: Path, depth: int) -> Any:
     if not node.tag.startswith("tag:yaml.org"):
         raise ConfigError(f"{where}: YAML takes a leading ! for a tag: quote the value")
     if isinstance(node, yaml.ScalarNode):
-        if node.style is None and _has_anchor(node):
+        # `password: &x7` is an empty value with an anchor, which nobody means.
+        if node.style is None and not node.value and node.end_mark.index > node.start_mark.index:
             raise ConfigError(f"{where}: YAML takes a leading & for an anchor: quote the value")
         return None if node.tag.endswith(":null") else node.value
     if isinstance(node, yaml.SequenceNode):
@@ -75,8 +76,3 @@ def _plain(node: yaml.Node, path: Path, depth: int) -> Any:
             raise ConfigError(f"{path}, line {key.start_mark.line + 1}: {name} is set twice")
         found[name] = _plain(value, path, depth + 1)
     return found
-
-
-def _has_anchor(node: yaml.ScalarNode) -> bool:
-    """`password: &x7` is an empty value with an anchor, which nobody means."""
-    return not node.value and node.end_mark.index > node.start_mark.index

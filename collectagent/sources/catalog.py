@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collectagent.cloud.client import Cloud
 from collectagent.config.settings import Settings
-from collectagent.errors import ConfigError
 from collectagent.sources.cfn import CfnSource
 from collectagent.sources.files import HeatLocalSource, LocalSource
 from collectagent.sources.heat import HeatSource
@@ -26,11 +25,5 @@ _ALL: tuple[type[Source], ...] = (
 KINDS = {kind.name: kind for kind in _ALL}
 
 
-def kind_of(name: str) -> type[Source]:
-    if name not in KINDS:
-        raise ConfigError(f"there is no source {name!r}: choose among {', '.join(KINDS)}")
-    return KINDS[name]
-
-
 def make_source(name: str, settings: Settings, cloud: Cloud) -> Source:
-    return kind_of(name).build(settings, cloud)
+    return KINDS[name].build(settings, cloud)

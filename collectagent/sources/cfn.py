@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from typing import ClassVar
 
 from collectagent.cloud import aws_credential_file, sigv2, xml
 from collectagent.cloud.aws import CloudFormation
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.http import Call
 from collectagent.cloud.reply import Reply
-from collectagent.config import values
 from collectagent.config.settings import Cfn, Credential, Settings
 from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata import paths
@@ -39,21 +37,7 @@ class CfnSource(Source):
     name = "cfn"
     address = "cfn.metadata_url"
     remote = True
-    readers: ClassVar = {
-        **dict.fromkeys(("stack_name", "access_key_id", "secret_access_key"), values.text),
-        "metadata_url": values.url,
-        "path": values.several(values.resource_path),
-        "heat_metadata_hint": values.file_path,
-        "region": values.text,
-        "credential_file": values.file_path,
-        "role": values.text,
-        "instance_identity": values.boolean,
-        "dialect": values.one_of("aws", "heat"),
-        **values.SERVER,
-    }
     required = ("path", "stack_name", "metadata_url", "credentials")
-    credential_keys = ("access_key_id", "secret_access_key")
-    never_from_metadata = ("heat_metadata_hint", "credential_file", "instance_identity", "dialect")
 
     @classmethod
     def build(cls, settings: Settings, cloud: Cloud) -> Source:

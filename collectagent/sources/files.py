@@ -5,10 +5,8 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar
 
 from collectagent.cloud.client import Cloud
-from collectagent.config import values
 from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata.document import Document, digest, parse
@@ -62,7 +60,6 @@ class FileSource(Source):
 
 class HeatLocalSource(FileSource):
     name = "heat_local"
-    readers: ClassVar = {"path": values.file_paths, "merge": values.boolean}
 
     def files(self) -> list[Path]:
         return [path for path in self.paths if path.exists()]
@@ -70,7 +67,6 @@ class HeatLocalSource(FileSource):
 
 class LocalSource(FileSource):
     name = "local"
-    readers: ClassVar = {"path": values.file_paths}
 
     def files(self) -> list[Path]:
         """In name order across all the directories. A path may also be a single file."""

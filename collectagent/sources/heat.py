@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
 from urllib.parse import quote
 
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.http import Call
 from collectagent.cloud.keystone import Login
-from collectagent.config import values
 from collectagent.config.settings import Credential, Heat
 from collectagent.errors import Unavailable
 from collectagent.metadata.document import digest, digest_bytes
@@ -25,9 +23,7 @@ class HeatSource(Source):
     name = "heat"
     address = "heat.auth_url"
     remote = True
-    readers: ClassVar = {"stack_id": values.text, "resource_name": values.text, **values.KEYSTONE}
     required = ("resource_name", "stack_id", "auth_url", "project_id", "credentials")
-    credential_keys = ("user_id", "password")
 
     def __init__(self, settings: Heat, cloud: Cloud) -> None:
         self.target = digest([settings.stack_id, settings.resource_name])

@@ -5,13 +5,11 @@ from __future__ import annotations
 import abc
 import re
 import time
-from typing import ClassVar
 from urllib.parse import quote
 
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.metadata_service import MetadataService
 from collectagent.cloud.reply import Refusal
-from collectagent.config import values
 from collectagent.config.settings import InstanceData
 from collectagent.errors import Unavailable
 from collectagent.metadata.document import Document
@@ -29,12 +27,6 @@ class InstanceSource(Source):
     """Read once per boot, from the config drive or from the metadata service."""
 
     file_on_drive: str
-    opt_in = True  # Heat names ec2 on every server, whether or not anything answers there.
-    readers: ClassVar = {
-        "metadata_url": values.url,
-        "config_drive": values.file_path,
-        "timeout": values.interval,
-    }
 
     def __init__(self, settings: InstanceData, cloud: Cloud) -> None:
         self.target = f"{settings.metadata_url} {settings.config_drive}"

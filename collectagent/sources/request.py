@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import ClassVar
 
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.http import Call, http_time
 from collectagent.cloud.reply import Reply
-from collectagent.config import values
 from collectagent.config.settings import Request
 from collectagent.errors import Unavailable
 from collectagent.metadata.document import digest, digest_bytes
@@ -24,7 +22,6 @@ class RequestSource(Source):
     name = "request"
     address = "request.metadata_url"
     remote = True
-    readers: ClassVar = {"metadata_url": values.url, **values.SERVER}
     required = ("metadata_url",)
 
     def __init__(self, settings: Request, cloud: Cloud) -> None:

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 
 from collectagent.cloud.client import Cloud
 from collectagent.config.settings import Settings
-from collectagent.config.values import Reader
 from collectagent.metadata.document import Document
 
 Memo = Mapping[str, Any]
@@ -21,20 +20,14 @@ class Answer(NamedTuple):
 
 
 class Source(abc.ABC):
-    """The class declares a kind of source and its settings. An instance reads one place."""
+    """The class is a kind of source, and an instance reads one place."""
 
     name: str  # In `collectors`, and of its section of the settings.
     target: str = ""  # What it reads. Data from another target is never taken for this one's.
     address: str = ""  # The setting that says where it reads, for error messages.
     remote: bool = False  # It speaks for the stack, and so may supply settings.
     optional: bool = False  # Its silence holds nothing back.
-    opt_in: ClassVar[bool] = False  # Only a person, never metadata, may add it to `collectors`.
-
-    readers: ClassVar[Mapping[str, Reader]] = {}  # Each of its settings, with what checks it.
-    defaults: ClassVar[Any] = None  # A NamedTuple of them, unless Settings has that as a field.
     required: ClassVar[tuple[str, ...]] = ()  # If it is remote. The first says what to read.
-    credential_keys: ClassVar[tuple[str, ...]] = ()  # Two settings that become `credentials`.
-    never_from_metadata: ClassVar[tuple[str, ...]] = ()  # A remote source's others may be.
 
     @classmethod
     def build(cls, settings: Settings, cloud: Cloud) -> Source:

@@ -7,7 +7,7 @@ only when the newest is on disk.
 from __future__ import annotations
 
 import time
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from collectagent.cloud.client import Cloud
@@ -15,7 +15,6 @@ from collectagent.cloud.http import Call, http_time
 from collectagent.cloud.keystone import Login
 from collectagent.cloud.reply import Reply
 from collectagent.cloud.zaqar import call_queue
-from collectagent.config import values
 from collectagent.config.settings import Credential, Zaqar
 from collectagent.errors import Unavailable
 from collectagent.metadata.deployments import listed_in
@@ -37,9 +36,7 @@ class ZaqarSource(Source):
     name = "zaqar"
     address = "zaqar.auth_url"
     remote = True
-    readers: ClassVar = {"queue_id": values.text, **values.KEYSTONE}
     required = ("queue_id", "auth_url", "project_id", "credentials")
-    credential_keys = ("user_id", "password")
 
     def __init__(self, settings: Zaqar, cloud: Cloud) -> None:
         self.target = settings.queue_id

@@ -1,15 +1,9 @@
 import re
 
-from collectagent.config.layers import READERS, from_metadata
+from collectagent.config.layers import READERS, SHARED
 from collectagent.config.resolve import active_sources, resolve
-from collectagent.config.settings import defaults
-
-
-def documented(project):
-    """Each setting's default, from the rows of the tables."""
-    text = (project / "docs/settings.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| (`[a-z][^|]*) \|([^|]*)\|[^|]*\|$", text, re.MULTILINE)
-    return {name: cell.strip() for names, cell in rows for name in re.findall("`(.+?)`", names)}
+from collectagent.config.settings import Settings, defaults
+from tests.config import reference
 
 
 def test_the_shipped_file_changes_nothing(guest, project):
@@ -26,24 +20,16 @@ def test_the_shipped_files_examples_load(guest, project):
         assert settings.value(name) == defaults().value(name)
 
 
-def test_the_manual_names_every_setting_and_no_other(project):
-    assert documented(project).keys() == READERS.keys()
+def test_the_reference_is_what_the_declarations_give():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "python -m tests.config.reference"
 
 
-def test_the_manuals_defaults_are_the_real_ones(project, monkeypatch):
-    monkeypatch.delenv("COLLECTAGENT_ROOT", raising=False)
-    for name, cell in documented(project).items():
-        if name.endswith(("access_key_id", "secret_access_key", "user_id", "password")):
-            continue
-        actual, written = defaults().value(name), re.findall("`(.+?)`", cell)
-        if written:
+def test_the_reference_has_every_setting_with_a_default_that_reads_back():
+    rows = re.findall(r"^\| (`[a-z][^|]*) \|([^|]*)\|[^|]+\|$", reference.page(), re.MULTILINE)
+    cells = {name: (names, cell) for names, cell in rows for name in re.findall("`(.+?)`", names)}
+    assert cells.keys() == READERS.keys()
+    assert {name for name, (names, _) in cells.items() if "†" in names} == SHARED
+    for name, (_, cell) in cells.items():
+        if written := re.findall("`(.+?)`", cell):
+            actual = Settings().value(name)
             assert READERS[name](written if isinstance(actual, tuple) else written[0]) == actual
-        else:
-            assert not actual, name
-
-
-def test_the_manual_names_the_settings_outside_sections_that_metadata_may_supply(project):
-    text = (project / "docs/settings.md").read_text(encoding="utf-8")
-    paragraph = text.partition("Metadata may supply")[2].partition("\n\n")[0]
-    supplied = from_metadata(dict.fromkeys(READERS, ""), polled=True).values
-    assert {name.partition(".")[0] for name in supplied} <= set(re.findall("`(.+?)`", paragraph))

@@ -1,4 +1,5 @@
 import json
+import logging
 from pathlib import Path
 
 import pytest
@@ -58,17 +59,44 @@ def test_metadata_supplies_nothing_but_sources_the_rollout_and_intervals(guest):
         "zaqar": {"use_websockets": True},
         "heat": "not a section",
     }
-    assert guest.load(boot=block, polled=block) == resolve([])
+    assert guest.load(boot=block, polled=block)._replace(mistakes=()) == resolve([])
 
 
-def test_a_bad_polled_value_is_passed_over_so_that_polls_can_bring_its_correction(
-    guest, monkeypatch
-):
-    warnings = []
-    monkeypatch.setattr(log, "warning", lambda text, *values: warnings.append(text % values))
+def test_a_bad_polled_value_is_passed_over_so_that_polls_can_bring_its_correction(guest):
     settings = guest.load(boot={"cfn": CFN}, polled={"cfn": {"path": "Config"}, "splay": 5})
     assert (settings.cfn.path, settings.splay) == ((("Config", "Metadata"),), 5)
-    assert "cfn.path: 'Config' must be RESOURCE.Metadata" in warnings[0]
+    assert "cfn.path: 'Config' must be RESOURCE.Metadata" in settings.mistakes[0]
+
+
+@pytest.mark.parametrize("place", ["boot", "polled"])
+@pytest.mark.parametrize(
+    ("block", "said"),
+    [
+        ({"rolout": {"group": "web"}}, "no setting rolout: did you mean rollout?"),
+        ({"rollout": {"grop": "web"}}, "did you mean rollout.group?"),
+        ({"rollout": "web"}, "rollout must hold settings, such as group"),
+        ({"on_failure": "rollback"}, "may not set on_failure: put it in the settings file"),
+        ({"health": {"within": 5}}, "may not set health.within: put it in the settings file"),
+        (
+            {"collectors": ["ec2", "requets", "local"]},
+            "may not collect requets: use heat_local, cfn",
+        ),
+    ],
+)
+def test_what_a_block_cannot_set_is_named_with_the_remedy(guest, place, block, said):
+    [mistake] = guest.load(**{place: block}).mistakes
+    assert place in mistake and said in mistake
+
+
+def test_a_mistake_is_logged_once_and_os_collect_configs_options_never(guest, monkeypatch):
+    said = []
+    monkeypatch.setattr(log, "log", lambda level, _, text: said.append((level, text)))
+    loader = Loader()
+    for splay in range(3):
+        theirs = {"command": "os-refresh-config", "zaqar": {"use_websockets": True}}
+        loader.load({**theirs, "splay": splay, "on_failure": "retry"})
+    [warning] = (text for level, text in said if level == logging.WARNING)
+    assert "on_failure" in warning
 
 
 def test_a_bad_value_in_the_boot_block_is_an_error(guest):
@@ -211,7 +239,8 @@ def test_the_stronger_place_chooses_the_groups_store(guest):
 
 def test_one_place_may_not_name_two_stores(guest):
     both = {"rollout": {"etcd": ETCD, "s3": S3}}
-    rollout = guest.load(boot={"rollout": {"etcd": ETCD}}, polled=both).rollout
-    assert (rollout.etcd, rollout.s3) == ((ETCD,), "")
+    settings = guest.load(polled=both)
+    assert not (settings.rollout.etcd and settings.rollout.s3)
+    assert "both set: keep one" in settings.mistakes[0]
     with pytest.raises(ConfigError, match="both set: keep one"):
         guest.load(f"rollout: {{etcd: '{ETCD}', s3: '{S3}'}}")

@@ -5,33 +5,30 @@ import shutil
 import sys
 from pathlib import Path
 
-import pytest
-
-from collectagent.cloud.client import Cloud
-from collectagent.config.resolve import active_sources
-from collectagent.config.settings import defaults
-from collectagent.errors import ConfigError
-from collectagent.sources.catalog import make_source
+from collectagent.config.settings import REMOTE_SOURCES, SOURCES
+from collectagent.sources.catalog import KINDS
 from collectagent.testing.sandbox import Reply
 
 PROJECT = Path(__file__).parents[2]
 
 
-def test_an_unknown_name_is_an_error():
-    with pytest.raises(ConfigError, match="no source 'novel': choose among heat_local, "):
-        make_source("novel", defaults(), Cloud())
-    with pytest.raises(ConfigError, match="no source 'novel'"):
-        active_sources(defaults()._replace(collectors=("novel",)))
+def test_the_settings_and_the_catalog_agree_on_the_sources():
+    assert set(KINDS) == set(SOURCES)
+    assert {name for name, kind in KINDS.items() if kind.remote} == set(REMOTE_SOURCES)
 
 
 def test_a_source_that_is_added_as_the_manual_says_is_set_up_and_polled(
     bare_server, sandbox, tmp_path
 ):
     page = (PROJECT / "docs/adding-a-source.md").read_text()
-    code, settings = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)
+    section, code, settings = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)
     sources = shutil.copytree(PROJECT / "collectagent", tmp_path / "collectagent") / "sources"
     (sources / "consul.py").write_text(code)
     listed = "from collectagent.sources.consul import ConsulSource\n\\g<0>ConsulSource,"
+    declared = sources.parent / "config/settings.py"
+    text = declared.read_text().replace("REMOTE_SOURCES = (", 'REMOTE_SOURCES = ("consul", ')
+    text = text.replace("class Settings(", f"{section}class Settings(")
+    declared.write_text(text.replace("    origins:", "    consul: Consul = Consul()\n    origins:"))
     catalog = sources / "catalog.py"
     catalog.write_text(re.sub(r"(?m)^_ALL.*", listed, catalog.read_text()))
 
