@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from collectagent.metadata.document import MAX_BYTES
-from collectagent.system import xattrs
+from collectagent.system import groups, xattrs
 
 PARTIAL_PREFIX = ".collectagent-partial-"
 _LEFTOVER = re.compile(
@@ -79,16 +79,20 @@ def append(path: Path, data: bytes, *, durable: bool) -> None:
 
 def write_staged(
     path: Path,
-    data: bytes,
+    pieces: Iterable[bytes],
     mode: int,
-    owner: tuple[int, int],
-    extended: Mapping[str, bytes] | None,
+    owner: tuple[int, int] = (-1, -1),
+    extended: Mapping[str, bytes] | None = None,
+    *,
+    durable: bool = True,
 ) -> None:
     """Make a new file that is whole on the disk, and so ready to be renamed into its place."""
     with open(_create(path), "wb", buffering=0) as file:
-        _write_all(file.fileno(), data)
+        for piece in pieces:
+            _write_all(file.fileno(), piece)
         set_access(file.fileno(), mode, owner, extended)
-        os.fsync(file)
+        if durable:
+            os.fsync(file)
 
 
 def write_in_place(
@@ -209,7 +213,7 @@ def naming(path: Path) -> Iterator[None]:
 def partial_name(path: Path) -> Iterator[Path]:
     """Yield a new hidden name beside `path`. Whatever has it at the end is removed."""
     remove_abandoned(path.parent)
-    partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}-{os.urandom(8).hex()}")
+    partial = path.with_name(f"{PARTIAL_PREFIX}{_writer(os.getpid())}-{os.urandom(8).hex()}")
     _in_use.add(partial.name)
     try:
         yield partial
@@ -240,7 +244,7 @@ def _write_all(file: int, data: bytes | memoryview) -> None:
 
 
 def remove_abandoned(directory: Path) -> None:
-    """What writers left when they were killed. It may hold secrets, and nothing else removes it."""
+    """Remove what writers left there when they were killed. It may hold secrets."""
     if time.monotonic() < _crowded.get(directory, 0):
         return
     with contextlib.suppress(OSError):
@@ -250,8 +254,14 @@ def remove_abandoned(directory: Path) -> None:
         for name in names:
             if name.startswith(PARTIAL_PREFIX) and name not in _in_use:
                 writer = name.removeprefix(PARTIAL_PREFIX).partition("-")[0]
-                if writer == str(os.getpid()) or not os.path.exists(f"/proc/{writer}"):
+                pid = int(re.sub("[^0-9].*", "", writer) or 0)
+                if pid == os.getpid() or writer != _writer(pid):
                     _discard(directory / name)
+
+
+def _writer(pid: int) -> str:
+    """Name a process by its start too, since after a reboot another may have its pid."""
+    return ".".join(groups.signature(pid).split()[:2]) or "0"
 
 
 def _discard(partial: Path) -> None:

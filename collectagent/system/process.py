@@ -119,6 +119,9 @@ def _start(
 ) -> subprocess.Popen[bytes]:
     dropped = (*SYSTEMD_VARIABLES, *command.unset)
     env = dict(os.environb)
+    if not env.get(b"HOME"):  # Neither cloud-init nor systemd sets it, and git needs it.
+        with contextlib.suppress(KeyError):
+            env[b"HOME"] = os.fsencode(pwd.getpwuid(os.geteuid()).pw_dir)
     for name in dropped:
         env.pop(os.fsencode(name), None)
     added = dict(command.env)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from collectagent.system import files as disk
 from collectagent.system.control import Control
+from collectagent.system.log import log
 from collectagent.templates import target, validators
 from collectagent.templates.error import TemplateError
 from collectagent.templates.rendered import Rendered
@@ -34,14 +35,18 @@ def commit(
     control: Control | None = None,
     timeout: float = math.inf,
     unjudged: bool = False,
+    keep: Path | None = None,
+    durable: bool = True,
 ) -> Changes:
     """Make the disk hold all of `files`, or raise TemplateError and leave it as it was.
 
     Before the first write, `remember` gets an image of all that will be touched. `timeout` bounds
     each validator. `unjudged` says that an earlier commit may have died before its verdict.
+    Images hold their bytes in the directory `keep`, if there is one. Unless the commit is
+    `durable`, files are not synced, and the next commit mends what a power cut has left of them.
     """
     control = control or Control()
-    plan = _plan(files)
+    plan = _plan(files, control)
     _sweep(plan.wanted)
     if not plan.stale:
         if unjudged:
@@ -49,17 +54,21 @@ def commit(
         return []
     validators.judge_staged(plan.wanted, plan.stale, control, timeout)
     with contextlib.ExitStack() as undoing:
-        with _staged(plan.stale, control) as staged:
-            images = _images(plan.stale)
+        with _staged(plan.stale, control, durable) as staged:
+            images = _images(plan.stale, keep, control)
             remember(images)
-            undoing.callback(restore, images)
+            undoing.callback(restore, images, control)
             for file in _in_the_way(plan.stale):
+                control.beat()
                 _remove(file)
             for file in plan.stale:
                 control.beat()
-                _put(file, staged)
+                _put(file, staged, durable)
         validators.judge_live(plan.wanted, [] if unjudged else plan.stale, control, timeout)
         undoing.pop_all()
+    for file, why in plan.changes:
+        if file.secret and why == "new":
+            log.info("%s holds a secret and has no stated mode: it is closed to others", file.name)
     return plan.changes
 
 
@@ -67,9 +76,10 @@ def judge(
     files: Sequence[Rendered], *, control: Control | None = None, timeout: float = math.inf
 ) -> Changes:
     """Say what `commit` would write, or raise as it would before its first write."""
-    plan = _plan(files)
+    control = control or Control()
+    plan = _plan(files, control)
     if plan.stale:
-        validators.judge_staged(plan.wanted, plan.stale, control or Control(), timeout)
+        validators.judge_staged(plan.wanted, plan.stale, control, timeout)
     return plan.changes
 
 
@@ -83,14 +93,15 @@ def vet(
     """Judge files that the caller will write one by one."""
     files = list(files)
     judge(files, control=control, timeout=timeout)
-    with _staged([] if preview else _plan(files).stale, control or Control()):
+    with _staged([] if preview else _plan(files, Control()).stale, Control(), False):
         pass
 
 
-def restore(images: Sequence[Rendered]) -> Changes:
+def restore(images: Sequence[Rendered], control: Control | None = None) -> Changes:
     """Put images back. Of several of one path, the first counts.
 
     If one fails the others still go back, and then TemplateError names the failure.
+    It does not stop half-way when the agent is told to.
     """
     first = {image.target: image for image in reversed(images)}
     ordered = [first[path] for path in sorted(first)]
@@ -99,6 +110,8 @@ def restore(images: Sequence[Rendered]) -> Changes:
     _sweep(ordered)
     for step, batch in ((_clear_for, ordered[::-1]), (_put_back, ordered)):
         for image in batch:
+            if control:
+                control.beat()
             # Below what is a link or a file just now, its path would lead to something else.
             above = (parent for parent in image.target.parents if parent in first)
             if all(target.kind(parent) in (stat.S_IFDIR, None) for parent in above):
@@ -122,32 +135,35 @@ def _clear_for(image: Rendered) -> str:
 
 
 def _put_back(image: Rendered) -> str:
-    why = "" if image.content is None else image.difference()
+    with image.failing_to("read"):
+        why = "" if image.content is None else image.difference()
     if why:
-        with _staged([image], Control()) as staged:
-            _put(image, staged)
+        with _staged([image], Control(), durable=True) as staged:
+            _put(image, staged, durable=True)
     return why
 
 
-def _plan(files: Sequence[Rendered]) -> _Plan:
+def _plan(files: Sequence[Rendered], control: Control) -> _Plan:
     """Find what is stale, and refuse whatever could not be written."""
     wanted: dict[Path, Rendered] = {}
     stale: dict[Path, Rendered] = {}
     differences = {}
     for given in sorted(files, key=lambda file: file.target):
+        control.beat()
         with given.failing_to("write"):
             file = given.resolved(replaced=stale)
             nearest = next(filter(os.path.lexists, given.target.absolute().parents))
             if file.content is not None and not nearest.exists() and nearest not in stale:
                 raise TemplateError(f"{nearest} is in the way, and leads nowhere: mend the link")
             other = wanted.setdefault(file.target, file)
-            if other.digest != file.digest:
+            if other is not file and other.digest != file.digest:
                 raise TemplateError(f"template {other.name} also leads to {file.target}: keep one")
             is_new = file.content is not None and target.missing_parents(file.target)
             if other is file and (why := "new" if is_new else file.difference()):
                 stale[file.target], differences[given.target] = file, why
     mounts = target.mount_points()
     for file in stale.values():
+        control.beat()
         with file.failing_to("write"):
             _require_room(file, stale)
             _require_writable(file, mounts)
@@ -203,7 +219,9 @@ def _sweep(files: Iterable[Rendered]) -> None:
 
 
 @contextlib.contextmanager
-def _staged(stale: Sequence[Rendered], control: Control) -> Iterator[dict[Path, Path]]:
+def _staged(
+    stale: Sequence[Rendered], control: Control, durable: bool
+) -> Iterator[dict[Path, Path]]:
     """Make each new file on its target's file system, and yield where it lies, by its target.
 
     They lie under meaningless names in hidden directories, so that no `conf.d/*` includes one.
@@ -222,7 +240,7 @@ def _staged(stale: Sequence[Rendered], control: Control) -> Iterator[dict[Path, 
                     stages[outermost.parent] = stack.enter_context(_stage_beside(outermost))
                 staged[file.target] = stages[outermost.parent] / str(len(staged))
                 with target.pinned(staged[file.target]) as here:
-                    file.make_at(here)
+                    file.make_at(here, control, durable=durable)
         yield staged
 
 
@@ -234,15 +252,18 @@ def _stage_beside(path: Path) -> Iterator[Path]:
         yield stage
 
 
-def _images(stale: Sequence[Rendered]) -> list[Rendered]:
+def _images(stale: Sequence[Rendered], keep: Path | None, control: Control) -> list[Rendered]:
     images: dict[Path, Rendered] = {}
     for file in stale:
+        control.beat()
         missing = target.missing_parents(file.target)
         for directory in missing:
             name = target.name_above(PurePath(file.name), file.target, directory)
             images.setdefault(directory, Rendered(name, directory, None, kind=stat.S_IFDIR))
         absent = Rendered(file.name, file.target, None, kind=file.kind)
-        images[file.target] = absent if missing else file.as_found()
+        images[file.target] = absent if missing else file.as_found(keep)
+    if keep and any(image.source for image in images.values()):
+        disk.sync_directory(keep)
     return list(images.values())
 
 
@@ -269,7 +290,7 @@ def _remove(file: Rendered) -> bool:
     return True
 
 
-def _put(file: Rendered, staged: Mapping[Path, Path]) -> None:
+def _put(file: Rendered, staged: Mapping[Path, Path], durable: bool) -> None:
     if file.content is None:
         return
     path = file.target
@@ -279,11 +300,12 @@ def _put(file: Rendered, staged: Mapping[Path, Path]) -> None:
         if path in staged:
             with target.pinned(path) as here, target.pinned(staged[path]) as ready:
                 os.replace(ready, here)
-                disk.sync_directory(here.parent)
+                if durable:
+                    disk.sync_directory(here.parent)
         elif file.is_directory:
             with target.pinned(path) as here:
                 disk.make_directory(here)
             with target.opened(path, os.O_RDONLY | os.O_DIRECTORY) as directory:
                 disk.set_access(directory, mode, owner, file.extended)
         else:
-            disk.write_in_place(path, file.content, mode, owner, file.extended)
+            disk.write_in_place(path, b"".join(file.pieces()), mode, owner, file.extended)

@@ -25,12 +25,17 @@ from collectagent.templates.rendered import IN_PLACE, Attributes
 
 _MAX_BYTES = 64 * 1024
 _OCTAL = re.compile(r"(?:0o)?([0-7]+)")
+_MEANT_AS_OCTAL = ("400", "440", "444", "500")
+_MEANT_AS_DECIMAL = (0o400, 0o500, 0o550, 0o555, 0o640, 0o644, 0o660, 0o664, 0o710, 0o711, 0o770)
 _ACCOUNTS = ("owner", "group")
 _SHELL_SYNTAX = re.compile(r"\|\|?|&&|[12]?>>?(&[12]|/dev/null)?|<")
 
 
-def read(path: Path, *, accounts: bool = True) -> Attributes:
-    """Without `accounts`, the owner and the group are neither looked up nor given."""
+def read(path: Path, *, accounts: bool = True, as_original: bool = False) -> Attributes:
+    """Read a control file. Without `accounts`, its owner and group are passed over.
+
+    `as_original` takes every bare mode for what os-apply-config does.
+    """
     with path.open("rb") as file:
         data = file.read(_MAX_BYTES + 1)
     found: dict[str, Any] = {}
@@ -38,25 +43,22 @@ def read(path: Path, *, accounts: bool = True) -> Attributes:
         if name not in _READERS:
             raise TemplateError(f"{path}: there is no key {name}: use {', '.join(_READERS)}")
         try:
-            if accounts or name not in _ACCOUNTS:
+            if name == "mode" and as_original and (number := _bare_mode(node)) is not None:
+                found[name] = number
+                if node.value in _MEANT_AS_OCTAL:
+                    advice = "%s: mode %d is decimal, and gives %04o: write a leading 0 for octal"
+                    log.warning(advice, path, number, number)
+            elif accounts or name not in _ACCOUNTS:
                 found[name] = _READERS[name](node)
         except ConfigError as error:
             raise TemplateError(f"{path}: {name}: {error}") from None
         except UnknownAccount as error:
             raise UnknownAccount(f"{path}: {name}: {error}") from None
-        if (
-            name == "mode"
-            and re.fullmatch("[1-7][0-7]{2}", node.value)
-            and found[name] == int(node.value)
-        ):
-            # Trees rely on both readings, so it cannot be refused.
-            advice = "%s: mode %d is decimal, and gives %04o: write a leading 0 for octal"
-            log.warning(advice, path, found[name], found[name])
     return Attributes(**found)
 
 
 def without_accounts(data: bytes) -> bytes:
-    """The same control file with no owner or group, or as it is if it cannot be read."""
+    """Take the owner and group out of a control file. One that cannot be read stays as it is."""
     with contextlib.suppress(TemplateError, RecursionError):
         written = _parse(Path(), data)
         if written.keys() & _ACCOUNTS:
@@ -95,15 +97,26 @@ def _text(node: yaml.Node) -> str:
 
 
 def _number(node: yaml.Node) -> int | None:
-    """What YAML 1.1 makes of it, if that is a whole number."""
+    """Give the whole number that YAML 1.1 makes of a node, if it makes one."""
     if isinstance(node, yaml.ScalarNode) and node.tag.endswith(":int"):
         with contextlib.suppress(ValueError, IndexError):
             return int(yaml.constructor.SafeConstructor().construct_yaml_int(node))
     return None
 
 
+def _bare_mode(node: yaml.Node) -> int | None:
+    number = _number(node)
+    return number if number is not None and 0 <= number <= 0o777 else None
+
+
 def _mode(node: yaml.Node) -> int:
-    if (number := _number(node)) is not None and 0 <= number <= 0o777:
+    """Without a leading 0, some people mean octal, and programs that write YAML mean decimal."""
+    if (number := _bare_mode(node)) is not None and node.value not in _MEANT_AS_OCTAL:
+        if re.fullmatch("[1-7][0-7]*", node.value) and number not in _MEANT_AS_DECIMAL:
+            raise ConfigError(
+                f"{number} may be octal or decimal: write 0{number} for the one, "
+                f"or {number:04o} for the other"
+            )
         return number
     digits = _OCTAL.fullmatch(_text(node))
     kind, mode = divmod(int(digits[1], 8), 0o10000) if digits else (-1, 0)

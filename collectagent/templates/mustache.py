@@ -19,13 +19,14 @@ from collectagent.metadata.document import MAX_BYTES, TOO_BIG, Document
 from collectagent.system.control import Control
 from collectagent.templates.error import TemplateError
 
+MOST_NAMED = 10
 _ABSENT: Any = object()
 
 
 def expand(
     text: str, context: Document, name: str, *, control: Control | None = None, timeout: float = 60
 ) -> str:
-    """For a template that is not in a file, and has no partials. `name` is what errors call it."""
+    """Render a template that is in no file and has no partials. `name` is what errors call it."""
     return Engine(None, control, timeout).expand(text, context, name).decode()
 
 
@@ -40,7 +41,10 @@ class Engine(renderengine.RenderEngine):  # type: ignore[misc]
 
     def __init__(self, partials: Path | None, control: Control | None, timeout: float) -> None:
         super().__init__(literal=str, escape=str, resolve_context=_section_value)
-        self.missing: dict[_Variable, str] = {}  # A sentence about each key that was absent.
+        self.missing: dict[_Variable | _Partial, str] = {}  # A sentence on each that was absent.
+        self.hints = MOST_NAMED  # How many more missing keys get one. Each takes a search.
+        self.values: set[tuple[str, str]] = set()  # Each that was printed, after its tag's name.
+        self.absent_partials: set[str] = set()
         self.size = 0  # Of the output so far.
         self._partials = partials
         self._parsed_partials: dict[tuple[str, str], _Block] = {}
@@ -82,7 +86,11 @@ class Engine(renderengine.RenderEngine):  # type: ignore[misc]
     def partial(self, name: str, indent: str) -> _Block:
         if (name, indent) not in self._parsed_partials:
             path = self._partials and self._partials / f"{name}.mustache"
-            text = _read(path) if path and path.is_file() else ""
+            if path and path.is_file():
+                text = _read(path)
+            else:
+                text = ""
+                self.absent_partials.add(name)
             indented = re.sub(r"(?m)^(?=.)", indent, text)
             parsed = _Parser(str(path), indented, self.trims_lone_tags).parsed()
             self._parsed_partials[name, indent] = parsed
@@ -105,7 +113,7 @@ class _Scopes(list[Any]):
         return value
 
     def nearest(self, name: str) -> str:
-        """A name that exists: key by key the most alike, as far as any is alike."""
+        """Find the most alike name that exists, key by key, for as long as any key is alike."""
         inside: Any = {k: v for scope in self if isinstance(scope, dict) for k, v in scope.items()}
         found = []
         for key in name.split("."):
@@ -130,21 +138,31 @@ class _Variable(NamedTuple):
     def render(self, engine: Engine, scopes: _Scopes) -> str:
         value = scopes.find(self.name)
         if value is _ABSENT and self not in engine.missing:
-            nearest = scopes.nearest(self.name)
-            hint = f"the nearest key is {nearest}" if nearest else "nor is any key like it"
-            engine.missing[self] = f"{self.place}: {self.name} is not in the metadata ({hint})"
+            engine.missing[self] = f"{self.place}: {self.name} is not in the metadata"
+            if engine.hints:
+                engine.hints -= 1
+                nearest = scopes.nearest(self.name)
+                hint = f"the nearest key is {nearest}" if nearest else "nor is any key like it"
+                engine.missing[self] += f" ({hint})"
         if not isinstance(value, str):
             value = "" if value is None or value is _ABSENT else json.dumps(value)
         engine.reach(engine.size + len(value))
+        engine.values.add((self.name, value))
         return str(value)
 
 
 class _Partial(NamedTuple):
     name: str
     indent: str
+    place: str
 
     def render(self, engine: Engine, scopes: _Scopes) -> str:
-        return engine.partial(self.name, self.indent).render(engine, scopes)
+        partial = engine.partial(self.name, self.indent)
+        if self.name in engine.absent_partials:
+            engine.missing[self] = (
+                f"{self.place}: there is no partial {self.name}.mustache at the top of the tree"
+            )
+        return partial.render(engine, scopes)
 
 
 class _Block(NamedTuple):
@@ -200,10 +218,11 @@ class _Parser(parser._Parser):  # type: ignore[misc]
         self._tags, self._template_re = re.compile(tag, re.VERBOSE), self
 
     def _make_interpolation_node(self, kind: str, name: str, indent: str) -> Any:
+        place = f"{self._name}, line {self._line}"
         if kind in ("", "&"):
-            return _Variable(name, f"{self._name}, line {self._line}")
+            return _Variable(name, place)
         if kind == ">":
-            return _Partial(name, indent)
+            return _Partial(name, indent, place)
         return super()._make_interpolation_node(kind, name, indent)
 
     def _make_section_node(self, text: str, kind: str, name: str, body: Any, *span: int) -> Any:

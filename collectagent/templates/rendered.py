@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import stat
 from base64 import b64decode, b64encode
@@ -12,10 +13,12 @@ from typing import Any, NamedTuple
 
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG, digest_bytes
 from collectagent.system import files, xattrs
+from collectagent.system.control import Control
 from collectagent.templates import target
 from collectagent.templates.error import TemplateError
 
 IN_PLACE = "in-place"
+_PIECE = 1024 * 1024
 _KINDS = {True: stat.S_IFLNK, False: stat.S_IFREG}  # By `is_link`, which format 2 stored.
 
 
@@ -43,13 +46,18 @@ class Rendered(NamedTuple):
     # A link's content is where it leads, a directory's is empty, and a device's is its number.
     kind: int = stat.S_IFREG
     secret: bool = False  # If it is new and has no stated mode, it is closed to others.
+    source: Path | None = None  # A file that holds the bytes, in place of an empty `content`.
+    modified: int | None = None  # The mtime that a write gives it, in nanoseconds.
 
     @property
     def digest(self) -> str:
         if self.content is None:
             return digest_bytes(b"absent")
         mode, owner, group = self.attributes[:3]
-        return digest_bytes(f"{mode} {owner} {group}\n".encode() + self.content)
+        hashed = hashlib.sha256(f"{mode} {owner} {group}\n".encode())
+        for piece in self.pieces():
+            hashed.update(piece)
+        return hashed.hexdigest()
 
     @property
     def content_mark(self) -> str:
@@ -63,6 +71,14 @@ class Rendered(NamedTuple):
     @property
     def is_directory(self) -> bool:
         return self.kind == stat.S_IFDIR
+
+    def pieces(self) -> Iterator[bytes]:
+        """Yield its bytes, of which a `source` may hold more than fit in memory."""
+        if self.source:
+            with self.source.open("rb") as file:
+                yield from _pieces_of(file.fileno())
+        elif self.content:
+            yield self.content
 
     def difference(self) -> str:
         """Say in a few words what a write would change. It is empty if nothing would."""
@@ -91,8 +107,15 @@ class Rendered(NamedTuple):
             return os.readlink(bytes(self.target)) == self.content
         if self.kind != stat.S_IFREG:
             return self.is_directory or found.st_rdev == int(self.content or 0)
-        size = len(self.content or b"")
-        return found.st_size == size and target.content(self.target, size) == self.content
+        if found.st_size != (
+            self.source.stat().st_size if self.source else len(self.content or b"")
+        ):
+            return False
+        try:
+            with open(os.open(self.target, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                return all(piece == file.read(len(piece)) for piece in self.pieces())
+        except OSError:
+            return False
 
     def write(self) -> None:
         """Write this file alone, and unjudged."""
@@ -100,14 +123,15 @@ class Rendered(NamedTuple):
 
         restore([self])
 
-    def make_at(self, path: Path) -> None:
+    def make_at(self, path: Path, control: Control, *, durable: bool) -> None:
         """Make at a new path what the target is to become. A directory is not made this way."""
         if self.content is None:
             return
         mode, owner = self.access()
         if self.kind == stat.S_IFREG:
             extended = xattrs.read(self.target) if self.extended is None else self.extended
-            files.write_staged(path, self.content, mode, owner, extended)
+            pieces = _heeding(control, self.pieces())
+            files.write_staged(path, pieces, mode, owner, extended, durable=durable)
         elif self.kind == stat.S_IFLNK:
             os.symlink(self.content, path)
             os.lchown(path, *owner)
@@ -116,6 +140,8 @@ class Rendered(NamedTuple):
             os.lchown(path, *owner)
             with target.opened(Path(os.path.realpath(path.parent), path.name), os.O_PATH) as node:
                 os.chmod(f"/proc/self/fd/{node}", mode)
+        if self.modified is not None:
+            os.utime(path, ns=(self.modified, self.modified), follow_symlinks=False)
 
     def access(self) -> tuple[int, tuple[int, int]]:
         """Give the mode, and the owner and group, that the file has after a write."""
@@ -134,25 +160,31 @@ class Rendered(NamedTuple):
         path = target.resolve(self.target, in_place=self.in_place, replaced=replaced)
         return self._replace(target=path)
 
-    def as_found(self) -> Rendered:
-        """Take an image of what is at the target now. Restoring it undoes every later write."""
+    def as_found(self, keep: Path | None = None) -> Rendered:
+        """Take an image of what is at the target now. Restoring it undoes every later write.
+
+        With `keep`, the bytes of a regular file go to that directory, and may be of any size.
+        """
         with self.failing_to("keep a copy of"):
             path, write = self.resolved().target, self.attributes.write
             if not (kind := target.kind(path)):
                 return Rendered(self.name, path, None, Attributes(write=write), kind=self.kind)
             is_read = kind in (stat.S_IFREG, stat.S_IFDIR)
+            source = keep / os.urandom(16).hex() if keep and kind == stat.S_IFREG else None
             with target.opened(path, os.O_RDONLY if is_read else os.O_PATH) as entry:
                 found = os.fstat(entry)
-                attributes = Attributes(
-                    stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid, write=write
-                )
+                if source:
+                    _keep(entry, source, may_link=found.st_nlink == 1 and not self.in_place)
+                access = stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid
                 return Rendered(
                     self.name,
                     path,
-                    _held_by(entry, found, path),
-                    attributes,
+                    b"" if source else _held_by(entry, found, path),
+                    Attributes(*access, write=write),
                     extended=xattrs.read(entry) if is_read else None,
                     kind=stat.S_IFMT(found.st_mode),
+                    source=source,
+                    modified=found.st_mtime_ns if source else None,
                 )
 
     def to_json(self) -> dict[str, Any]:
@@ -169,6 +201,8 @@ class Rendered(NamedTuple):
             and {name: b64encode(value).decode() for name, value in self.extended.items()},
             "kind": self.kind,
             "secret": self.secret,
+            "source": self.source and str(self.source),
+            "modified": self.modified,
         }
 
     @classmethod
@@ -186,6 +220,8 @@ class Rendered(NamedTuple):
                 extended=extended and {name: b64decode(text) for name, text in extended.items()},
                 kind=int(stored["kind"]) if "is_link" not in stored else _KINDS[stored["is_link"]],
                 secret=bool(stored.get("secret")),
+                source=Path(stored["source"]) if stored.get("source") else None,
+                modified=stored.get("modified"),
             )
         except (KeyError, TypeError, AttributeError):
             raise ValueError("not a stored file") from None
@@ -201,6 +237,29 @@ class Rendered(NamedTuple):
             ) from None
         except TemplateError as error:
             raise TemplateError(f"template {self.name}: {error}") from None
+
+
+def _pieces_of(descriptor: int) -> Iterator[bytes]:
+    while piece := os.read(descriptor, _PIECE):
+        yield piece
+
+
+def _heeding(control: Control, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    for piece in pieces:
+        control.beat()
+        if control.stopping:
+            raise TemplateError("its write was interrupted because the agent stopped")
+        yield piece
+
+
+def _keep(entry: int, copy: Path, *, may_link: bool) -> None:
+    """A hard link takes no room, and holds the old bytes once the file has been replaced."""
+    if may_link:
+        with contextlib.suppress(OSError):
+            # Only with a dir_fd does Python call linkat, which can follow this link.
+            os.link(f"/proc/self/fd/{entry}", copy, src_dir_fd=entry)
+            return
+    files.write_staged(copy, _pieces_of(entry), 0o600)
 
 
 def _held_by(entry: int, found: os.stat_result, path: Path) -> bytes:

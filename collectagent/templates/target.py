@@ -23,7 +23,7 @@ _MOST_LINKS = 40
 
 
 def mark_on_disk(target: Path) -> str:
-    """A digest of the bytes, mode and owner that a reader finds there now. It never fails."""
+    """Digest the bytes, mode and owner that a reader finds there now. It never fails."""
     if not (found := status(target)):
         return ABSENT
     start = f"{found.st_mode} {found.st_uid} {found.st_gid} {found.st_size}\n"
@@ -54,16 +54,24 @@ def kind(target: Path) -> int | None:
     return found and stat.S_IFMT(found.st_mode)
 
 
-def content(target: Path, limit: int = MAX_BYTES) -> bytes | None:
-    """Read a regular file of at most `limit` bytes. Anything else gives None."""
+def content(target: Path) -> bytes | None:
+    """Read a regular file that a template could have made. Anything else gives None."""
     found = status(target)
-    if not found or not stat.S_ISREG(found.st_mode) or found.st_size > limit:
+    if not found or not stat.S_ISREG(found.st_mode) or found.st_size > MAX_BYTES:
         return None
     try:
         with open(os.open(target, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             return file.read(found.st_size + 1)
     except OSError:
         return None
+
+
+def is_open_to_all(target: Path, root: Path) -> bool:
+    """Say whether any user may enter the directories that lead to a target, from the root on."""
+    outside = Path(os.path.realpath(root)).parents
+    real = Path(os.path.realpath(target.parent), target.name)
+    found = (status(directory) for directory in real.parents if directory not in outside)
+    return all(each.st_mode & stat.S_IXOTH for each in found if each)
 
 
 def resolve(target: Path, *, in_place: bool, replaced: Container[Path] = ()) -> Path:

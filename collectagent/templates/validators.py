@@ -33,7 +33,7 @@ def judge_staged(
         return
     with contextlib.ExitStack() as stack:
         with judged[0].failing_to("stage"):
-            copy = stack.enter_context(_staged_copy([*judged, *stale]))
+            copy = stack.enter_context(_staged_copy([*judged, *stale], control))
         for file in judged:
             refusal = _refusal(file, _inside(copy, file.target), control, timeout)
             outside = re.sub(rf"{re.escape(str(copy))}\S*", "", refusal)
@@ -80,7 +80,7 @@ def _has_read_old_files(file: Rendered, refusal: str, stale: Sequence[Rendered])
 
 
 @contextlib.contextmanager
-def _staged_copy(candidates: Sequence[Rendered]) -> Iterator[Path]:
+def _staged_copy(candidates: Sequence[Rendered], control: Control) -> Iterator[Path]:
     """Copy the directories that lead to the candidates. All else in them links to the real thing.
 
     It lies outside the tree that services read, so what a kill leaves of it is never live.
@@ -100,7 +100,7 @@ def _staged_copy(candidates: Sequence[Rendered]) -> Iterator[Path]:
                     _inside(copy, entry).symlink_to(_inside(copy, real) if is_copied else entry)
         for path, file in by_path.items():
             if path not in directories:
-                file.make_at(_inside(copy, path))
+                file.make_at(_inside(copy, path), control, durable=False)
         for directory in directories:
             _guard_alike(directory, _inside(copy, directory))
         private.chmod(0o711)  # A validator may give up root.

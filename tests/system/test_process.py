@@ -2,6 +2,7 @@
 
 import errno
 import os
+import pwd
 import signal
 import subprocess
 import sys
@@ -133,3 +134,11 @@ def test_a_hardened_server_is_named(tmp_path, monkeypatch, code, flags, cause):
     monkeypatch.setattr(subprocess, "Popen", refuse)
     monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_flag=flags))
     assert cause in process.run(Command([script(tmp_path, b"#!/bin/sh\n")])).problem
+
+
+@pytest.mark.parametrize("unset", [(), ("HOME",)])
+def test_a_program_gets_a_home_where_the_agent_has_none(monkeypatch, unset):
+    monkeypatch.delenv("HOME", raising=False)
+    printed = Output()
+    process.run(Command(["printenv", "HOME"], unset=unset), printed)
+    assert printed.text.strip() == ("" if unset else pwd.getpwuid(os.geteuid()).pw_dir)

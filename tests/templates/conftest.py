@@ -1,6 +1,13 @@
 import pytest
 
 from collectagent import templates
+from collectagent.system.log import secrets
+
+
+@pytest.fixture(autouse=True)
+def _forget_secrets():
+    yield
+    secrets.learn("templates", {})
 
 
 @pytest.fixture

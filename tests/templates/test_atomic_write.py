@@ -32,5 +32,6 @@ def test_a_write_removes_what_a_dead_writer_left_but_spares_one_under_way(tmp_pa
 
     (tmp_path / f"{PARTIAL_PREFIX}99999999-a").mkdir()
     (tmp_path / f"{PARTIAL_PREFIX}{os.getpid()}-b").touch()
+    (tmp_path / f"{PARTIAL_PREFIX}1.99999999999-before-a-reboot").touch()
     write_atomically(tmp_path / "x", chunks())
     assert sorted(os.listdir(tmp_path)) == ["x", "y"]

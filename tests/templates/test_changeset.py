@@ -1,14 +1,25 @@
 """A set of files is changed whole or not at all, and its images put everything back."""
 
+import contextlib
 import json
 import os
 import signal
 import stat
 import tempfile
+from pathlib import Path
 
 import pytest
 
-from collectagent.templates import Attributes, Rendered, TemplateError, commit, judge, restore
+from collectagent.templates import (
+    Attributes,
+    Rendered,
+    TemplateError,
+    commit,
+    content_mark_on_disk,
+    judge,
+    mark_on_disk,
+    restore,
+)
 
 
 @pytest.fixture
@@ -89,7 +100,7 @@ def test_the_first_image_of_a_path_wins_and_others_files_stay(root, file):
 def test_any_kind_can_take_the_place_of_any_other_and_go_back(root, file, old, new):
     shapes = {
         "file": lambda text: [file("x", text)],
-        "link": lambda text: [file("x", f"{text}/../etc"[-3:], kind=stat.S_IFLNK)],
+        "link": lambda text: [file("x", "etc", kind=stat.S_IFLNK)],
         "tree": lambda text: [file("x", "", kind=stat.S_IFDIR, mode=0o750), file("x/a", text)],
     }
     committed(shapes[old]("one"))
@@ -176,3 +187,91 @@ def test_what_a_kill_leaves_is_not_live_and_goes_with_the_next_run(root, file, c
     assert not list(root.rglob("*.conf"))
     commit([file("etc/a", "old")], remember=never)
     assert everything(root.parent) == before
+
+
+@pytest.mark.parametrize("write", ["replace", "in-place"])
+def test_big_files_are_streamed_and_their_images_kept_beside_the_state(root, file, write):
+    keep, source, big = root.parent / "keep", root.parent / "source", root / "etc/a"
+    keep.mkdir()
+    source.write_bytes(b"x" * 2**21)
+    os.truncate(big, 2**25 + 1)
+    before = big.stat()
+    new = file("etc/a", "", write=write)._replace(source=source, modified=10**9)
+    [image] = committed([new], keep=keep, durable=False)
+    assert (big.read_bytes() == source.read_bytes(), new.difference()) == (True, "")
+    assert (image.content, image.source.parent) == (b"", keep)
+    if write == "replace":
+        assert (big.stat().st_mtime, image.source.stat().st_ino) == (1, before.st_ino)
+    restore([image])
+    assert big.read_bytes().rstrip(b"\0") == b"old"
+    assert big.stat().st_size == before.st_size
+
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+
+
+@pytest.fixture
+def home(root):
+    """A user's directory. Its `link` is theirs, and leads to their `own`."""
+    for path in (root / "home", root / "home/own"):
+        path.mkdir()
+        os.chown(path, 1234, 1234)
+    (root / "home/link").symlink_to("own")
+    os.lchown(root / "home/link", 1234, 1234)
+    return root / "home"
+
+
+@as_root
+@pytest.mark.parametrize("write", ["replace", "in-place"])
+def test_a_users_link_leads_to_their_own_directory_and_to_no_other(root, home, file, write):
+    images = committed([file("home/link/a", "one", write=write), file("home/link/d/b", "one")])
+    committed([file("home/link/a", "two", write=write), file("home/link/d/b", "two")])
+    assert (home / "own/a").read_text() == (home / "own/d/b").read_text() == "two"
+    (home / "own").rename(home / "moved")
+    (home / "own").symlink_to("../etc")
+    os.lchown(home / "own", 1234, 1234)
+    before = everything(root)
+    for text in ("new", None):
+        with pytest.raises(TemplateError, match="uid 1234 owns it, but not"):
+            commit([file("home/link/a", text, write=write)], remember=never)
+    with pytest.raises(TemplateError, match="uid 1234 owns it, but not"):
+        restore(images)
+    assert everything(root) == before
+
+
+@as_root
+@pytest.mark.parametrize("text", ["new", None])
+@pytest.mark.parametrize("call", ["mkdir", "replace", "unlink"])
+def test_a_directory_swapped_for_a_link_meanwhile_misleads_nothing(
+    root, home, file, monkeypatch, call, text
+):
+    (home / "own/a").write_text("theirs")
+    before = everything(root / "etc")
+
+    def swapping(real):
+        def swap_first(*arguments, **options):
+            monkeypatch.undo()
+            (home / "own").rename(home / "moved")
+            (home / "own").symlink_to("../etc")
+            os.lchown(home / "own", 1234, 1234)
+            return real(*arguments, **options)
+
+        return swap_first
+
+    owner = os if call == "replace" else Path
+    monkeypatch.setattr(owner, call, swapping(getattr(owner, call)))
+    with contextlib.suppress(TemplateError):
+        committed([file("home/link/a", text), file("home/link/b")])
+    assert (home / "moved").exists()
+    assert everything(root / "etc") == before
+
+
+def test_a_chmod_changes_the_mark_but_not_the_mark_of_the_content(root, file):
+    new, path = file("etc/a"), root / "etc/a"
+    assert content_mark_on_disk(path) != new.content_mark
+    committed([new])
+    mark = mark_on_disk(path)
+    path.chmod(0o600)
+    assert (content_mark_on_disk(path), mark_on_disk(path) != mark) == (new.content_mark, True)
+    path.unlink()
+    assert content_mark_on_disk(path) == file("etc/a", None).content_mark != new.content_mark

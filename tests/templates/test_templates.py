@@ -72,7 +72,6 @@ def test_half_a_surrogate_pair_in_metadata_is_an_error(tree):
 def test_rendering_maps_every_file_and_writes_none(tree, tmp_path):
     directory = tree({"etc/.hidden": "a", "etc/a b/c": "b", "etc/a b/c.oac": ""})
     (directory / "etc/link").symlink_to(".hidden")
-    (directory / "linked-directory").symlink_to("etc")
     assert contents(directory) == {"/etc/.hidden": b"a", "/etc/a b/c": b"b", "/etc/link": b"a"}
     assert not (tmp_path / "root").exists()
 
@@ -120,6 +119,8 @@ def test_a_program_is_bounded_in_time_and_size(tree):
         contents(tree({"x": "#!/bin/sh\nsleep 60"}), timeout=0.1)
     with pytest.raises(TemplateError, match="larger than the limit"):
         contents(tree({"x": "#!/bin/sh\nhead -c 34000000 /dev/zero"}))
+    with pytest.raises(TemplateError, match="larger than the limit"):
+        contents(tree({"x": "#!/bin/sh\nexec yes"}), timeout=60)
 
 
 def test_a_mustache_template_with_a_run_bit_is_explained(tree):
@@ -183,12 +184,45 @@ def test_a_control_file_shows_that_a_name_like_a_leftovers_is_meant(tree):
     assert templates.remarks_on(directory) == []
 
 
-def test_a_linked_directory_and_a_stray_control_file_are_named(tree):
-    directory = tree({"etc/x": "a", "etc/y.oac": ""})
-    (directory / "opt").symlink_to("etc")
-    link, stray = templates.remarks_on(directory)
-    assert link.startswith(f"{directory}/opt is a link to a directory, and is not entered")
-    assert stray.startswith(f"{directory}/etc/y.oac controls nothing")
+def test_a_linked_directory_is_rendered_watched_and_must_be_trusted(tree, tmp_path):
+    directory = tree({"../shared/x": "a", "../shared/x.oac": "", "etc/y": "b"})
+    (directory / "opt").symlink_to(tmp_path / "shared")
+    assert contents(directory) == {"/etc/y": b"b", "/opt/x": b"a"}
+    assert contents(directory, as_original=True) == {"/etc/y": b"b"}
+    before = templates.fingerprint(directory)
+    (tmp_path / "shared/x").chmod(0o666)
+    assert templates.fingerprint(directory) != before
+    with pytest.raises(ConfigError, match="other users can write"):
+        templates.require_trusted_tree(directory)
+
+
+@pytest.mark.parametrize("to", [".", "..", "/", "../opt"])
+def test_links_that_lead_in_a_circle_are_refused(tree, to):
+    directory = tree({"etc/x": "a", "opt/x": "b"})
+    (directory / "etc/link").symlink_to(to)
+    (directory / "opt/link").symlink_to("../etc")
+    assert templates.fingerprint(directory)
+    with pytest.raises(TemplateError, match="link is a link to a directory that holds it"):
+        contents(directory)
+
+
+def test_a_directory_that_was_named_or_linked_must_exist(tmp_path):
+    (tmp_path / "link").symlink_to("absent")
+    for name, required in (("absent", True), ("link", False)):
+        assert templates.fingerprint(tmp_path / name, required=required)
+        with pytest.raises(TemplateError, match=f"no directory .*/{name}: correct templates_dir"):
+            contents(tmp_path / name, required=required)
+
+
+@pytest.mark.parametrize("name", ["nova", "nova.cnf", "Nova.conf"])
+def test_a_misspelt_control_file_fails_and_one_that_is_left_over_is_named(tree, name):
+    directory = tree({"etc/nova.conf": "a", f"etc/{name}.oac": "mode: 0600"})
+    with pytest.raises(TemplateError, match=r"controls nothing: rename it to nova\.conf\.oac"):
+        contents(directory)
+    assert contents(directory, as_original=True)
+    assert contents(tree({"etc/nova.conf.oac": ""}))
+    [stray] = templates.remarks_on(directory)
+    assert stray.startswith(f"{directory}/etc/{name}.oac controls nothing")
 
 
 def test_a_broken_link_for_a_control_file_does_not_mean_the_default_mode(tree):
@@ -237,3 +271,54 @@ def test_a_control_file_overrides_the_setting_for_missing_keys(tree, setting, co
                 attempt(directory, DOCUMENT, missing_keys=setting)
         else:
             assert attempt(directory, DOCUMENT, missing_keys=setting)
+
+
+def test_a_missing_partial_fails_as_a_key_does_and_the_way_out_is_named(tree):
+    directory = tree({"x": "{{nothing}}{{#absent}}{{>gone}}{{/absent}}\n{{>haed}}"})
+    cause = r"^\S+/x, line 2: there is no partial haed\.mustache[^;]*TripleO.*`missing_keys: warn`$"
+    with pytest.raises(TemplateError, match=cause):
+        contents(directory, missing_keys="fail")
+
+
+def test_only_the_first_missing_keys_of_a_tree_cost_a_search(tree, tmp_path):
+    directory = tree({name: "".join(f"{{{{k{n}}}}}" for n in range(7)) for name in "abc"})
+    rendered = [w for file in templates.render(directory, {}, tmp_path) for w in file.warnings]
+    for warnings in (rendered, templates.missing_keys_in(directory, {})):
+        assert [warning.endswith(")") for warning in warnings] == [True] * 10 + [False] * 11
+
+
+WITH_SECRETS = {
+    "db": {"user": "nova", "password": "hunter2!", "url": "mysql://me:other-word@db/"},
+    "tokens": ["first-token"],
+    "pin_secret": 12,
+    "use_password": True,
+    "ssh_key": "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGx me@example",
+}
+
+
+@pytest.mark.parametrize(
+    ("template", "mode"),
+    [
+        ("{{db.password}}", 0o640),
+        ("{{db}}", 0o640),
+        ("{{db.url}}", 0o640),
+        ("{{#tokens}}{{.}}{{/tokens}}", 0o640),
+        ("{{pin_secret}}", 0o640),
+        ("#!/bin/sh\ncat", 0o640),
+        ("#!/bin/sh\necho nova", 0o644),
+        ("{{db.user}} {{use_password}} {{ssh_key}} {{absent_key}} ssl_key=/etc/x", 0o644),
+    ],
+)
+def test_a_new_file_with_a_secret_is_closed_to_others(tree, tmp_path, template, mode):
+    [file] = templates.render(tree({"x": template}), WITH_SECRETS, tmp_path / "root")
+    assert templates.Rendered.from_json(file.to_json()).access()[0] == mode
+
+
+def test_an_old_file_a_stated_mode_and_a_closed_directory_need_no_closing(tree, tmp_path):
+    names = ["closed/a/x", "new", "old", "stated"]
+    directory = tree({**dict.fromkeys(names, "{{db.password}}"), "stated.oac": "mode: 0644"})
+    root = tmp_path / "root"
+    (root / "closed").mkdir(0o750, parents=True)
+    (root / "old").touch(0o644)
+    templates.commit(templates.render(directory, WITH_SECRETS, root), remember=lambda _: None)
+    assert [(root / name).stat().st_mode & 0o777 for name in names] == [0o644, 0o640, 0o644, 0o644]

@@ -66,6 +66,8 @@ def test_an_existing_file_keeps_its_mode_unless_the_control_file_sets_one(render
         ("mode: 2750", 0o2750),
         ("mode: 04755", 0o4755),
         ("mode: 384", 0o600),
+        *((f"mode: {digits}", int(digits, 8)) for digits in ("400", "440", "444", "500")),
+        *((f"mode: {mode}", mode) for mode in (0o400, 0o440, 0o640, 0o644, 0o700, 0o755)),
         ("mode: 0755\nmode: 0600", 0o600),
         ("\ufeff# secret\r\n\r\nMode: 0600  \r\n", 0o600),
     ],
@@ -76,14 +78,17 @@ def test_a_mode_is_read_as_it_was_meant(rendered, warnings, control, mode):
     assert (mode_of(file.target), warnings) == (mode, [])
 
 
-def test_a_decimal_mode_keeps_its_old_meaning_with_a_warning(rendered, warnings):
-    assert rendered(control="mode: 400").attributes.mode == 0o620
+def test_for_the_drop_in_a_bare_mode_stays_decimal_with_a_warning(tree, warnings):
+    path = tree({"x.oac": "mode: 400"}) / "x.oac"
+    assert control_file.read(path, as_original=True).mode == 0o620
     assert "mode 400 is decimal, and gives 0620" in warnings[0]
 
 
 @pytest.mark.parametrize(
     ("control", "cause"),
     [
+        ("mode: 511", "write 0511 for the one, or 0777 for the other"),
+        ("mode: 404", "may be octal or decimal"),
         ("mode: 0648", "from 0000 to 7777"),
         ("mode: 017777", "from 0000 to 7777"),
         ("mode: -1", "from 0000 to 7777"),

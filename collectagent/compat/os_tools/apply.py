@@ -16,7 +16,6 @@ from collectagent.metadata.merge import merge
 from collectagent.system.control import Control
 from collectagent.system.host import system_path
 from collectagent.system.log import log, secrets, set_up
-from collectagent.templates import mustache
 
 _NOT_A_BOOLEAN = 255
 _TEMPLATE_ROOTS = (
@@ -31,10 +30,6 @@ _FALLBACKS = (
 )
 _LIST = "/var/lib/os-collect-config/os_config_files.json"
 _BACKUP_LIST = "/var/run/os-collect-config/os_config_files.json"
-
-
-class _Engine(mustache.Engine):
-    trims_lone_tags = False  # The original keeps the line of a tag that has a space after it.
 
 
 def main(argv: list[str]) -> int:
@@ -105,17 +100,14 @@ def _install(document: Document, options: argparse.Namespace) -> None:
     if not options.templates:  # Path would take it for the current directory.
         return
     with control.listening():
-        files = templates.render(
-            directory, context, root, control=control, partials=Path(), engine=_Engine
-        )
-        # The original's --validate needs no right to write, and knows no validator.
-        vetted = (file for file in files if file.attributes.validate or not options.validate)
-        templates.vet(vetted, control=control)
-        for file in () if options.validate else files:
-            if difference := file.difference():
+        files = templates.render(directory, context, root, control=control, as_original=True)
+        if options.validate:  # The original's needs no right to write, and knows no validator.
+            if any(file.attributes.validate for file in files):
+                templates.judge(files, control=control)
+        else:
+            for file, why in templates.commit(files, remember=lambda _: None, control=control):
                 verb = "deleting" if file.content is None else "writing"
-                log.info("%s %s (%s)", verb, file.target, difference)
-                file.write()
+                log.info("%s %s (%s)", verb, file.target, why)
     log.info("success")
 
 
