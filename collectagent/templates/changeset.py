@@ -148,41 +148,49 @@ def _plan(files: Sequence[Rendered], control: Control) -> _Plan:
     wanted: dict[Path, Rendered] = {}
     stale: dict[Path, Rendered] = {}
     differences = {}
-    for given in sorted(files, key=lambda file: file.target):
+    reachable: set[Path] = set()
+    for given in sorted(files, key=lambda file: file.target.parts):
         control.beat()
         with given.failing_to("write"):
             file = given.resolved(replaced=stale)
-            nearest = next(filter(os.path.lexists, given.target.absolute().parents))
-            if file.content is not None and not nearest.exists() and nearest not in stale:
-                raise TemplateError(f"{nearest} is in the way, and leads nowhere: mend the link")
             other = wanted.setdefault(file.target, file)
             if other is not file and other.digest != file.digest:
                 raise TemplateError(f"template {other.name} also leads to {file.target}: keep one")
             is_new = file.content is not None and target.missing_parents(file.target)
+            if is_new and given.target.parent not in reachable:
+                _require_way(given, file, stale)
+                reachable.add(given.target.parent)
             if other is file and (why := "new" if is_new else file.difference()):
                 stale[file.target], differences[given.target] = file, why
     mounts = target.mount_points()
     for file in stale.values():
         control.beat()
         with file.failing_to("write"):
-            _require_room(file, stale)
+            _require_no_directory(file, stale)
             _require_writable(file, mounts)
     changes = [(file, differences[file.target]) for file in files if file.target in differences]
-    return _Plan(list(wanted.values()), [stale[path] for path in sorted(stale)], changes)
+    outermost_first = sorted(stale.values(), key=lambda file: file.target.parts)
+    return _Plan(list(wanted.values()), outermost_first, changes)
 
 
-def _require_room(file: Rendered, stale: Mapping[Path, Rendered]) -> None:
-    path = file.target
-    for parent in path.parents if file.content is not None else ():
-        if other := stale.get(parent):
-            if other.content is not None and not other.is_directory:
-                raise TemplateError(f"{other.name} is to be no directory: keep one of the two")
-        elif _found(parent) not in (stat.S_IFDIR, None):
+def _require_way(given: Rendered, file: Rendered, stale: Mapping[Path, Rendered]) -> None:
+    """Refuse a file whose missing parents cannot be made."""
+    nearest = next(filter(os.path.lexists, given.target.absolute().parents))
+    if not nearest.exists() and nearest not in stale:
+        raise TemplateError(f"{nearest} is in the way, and leads nowhere: mend the link")
+    for parent in target.missing_parents(file.target):
+        if parent not in stale and _found(parent):
             raise TemplateError(f"{parent} is in the way, and is no directory: remove it")
-    if not file.is_directory and _found(path) == stat.S_IFDIR:
-        inside = list(path.rglob("*"))
-        if not inside or not all(entry in stale for entry in inside):
-            raise TemplateError(f"{path} is a directory: remove it, or rename the template")
+        if (other := stale.get(parent)) and other.content is not None and not other.is_directory:
+            raise TemplateError(f"{other.name} is to be no directory: keep one of the two")
+
+
+def _require_no_directory(file: Rendered, stale: Mapping[Path, Rendered]) -> None:
+    """A directory gives way only if the set removes all that is in it, or asks for it to go."""
+    if not file.is_directory and _found(file.target) == stat.S_IFDIR:
+        inside = [stale.get(entry) for entry in file.target.rglob("*")]
+        if not inside or not all(other and other.content is None for other in inside):
+            raise TemplateError(f"{file.target} is a directory: remove it, or rename the template")
 
 
 def _require_writable(file: Rendered, mounts: Container[Path]) -> None:
@@ -209,11 +217,13 @@ def _require_writable(file: Rendered, mounts: Container[Path]) -> None:
 
 def _found(path: Path) -> int | None:
     """Give the kind of what is at a resolved path. Below a link that is to go, there is nothing."""
-    return None if target.missing_parents(path) else target.kind(path)
+    kind = target.kind(path)
+    return None if not kind or target.missing_parents(path) else kind
 
 
 def _sweep(files: Iterable[Rendered]) -> None:
-    places = {parent for file in files for parent in file.target.parents}
+    one_in_each = {os.path.dirname(file.target): file.target for file in files}
+    places = {parent for path in one_in_each.values() for parent in path.parents}
     for directory in (*places, Path(tempfile.gettempdir())):
         disk.remove_abandoned(directory)
 

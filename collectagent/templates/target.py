@@ -108,7 +108,7 @@ def resolve(target: Path, *, in_place: bool, replaced: Container[Path] = ()) -> 
 
     target = target.absolute()
     if not in_place:
-        return walk(target.parent) / target.name
+        return target if _has_real_parent(target) else walk(target.parent) / target.name
     path = walk(target)
     if (found := status(path)) and stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
         _require_not_planted(path)  # A hard link has no owner of its own.
@@ -129,26 +129,34 @@ def _require_not_planted(link: Path) -> None:
 def pinned(path: Path) -> Iterator[Path]:
     """Yield a name for a resolved path that no other user can redirect by swapping a directory."""
     with naming(path):
-        if _is_beyond_others(path.parent):
-            yield path
-            return
-        directory = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+        directory = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
         try:
-            handle = Path(f"/proc/self/fd/{directory}")
-            if handle.readlink() != path.parent:
+            if (handle := _handle(directory, os.path.dirname(path))) is None:
                 raise TemplateError(f"{path.parent} was moved or replaced meanwhile: try again")
-            yield handle / path.name
+            yield Path(f"{handle}/{path.name}")
         finally:
             os.close(directory)
 
 
-def _is_beyond_others(directory: Path) -> bool:
-    for step in (*reversed(directory.parents), directory):
-        found = step.lstat()
-        is_open = found.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not found.st_mode & stat.S_ISVTX
-        if is_open or found.st_uid not in (0, os.geteuid()) or not stat.S_ISDIR(found.st_mode):
-            return False
-    return True
+def _handle(descriptor: int, directory: str) -> str | None:
+    """Give a name for an open directory, unless the way to it went through a link."""
+    handle = f"/proc/self/fd/{descriptor}"
+    try:
+        return handle if os.readlink(handle) == directory else None
+    except FileNotFoundError:  # An image is being built in a chroot without /proc.
+        return directory if os.path.realpath(directory) == directory else None
+
+
+def _has_real_parent(path: Path) -> bool:
+    """Say whether its directory exists and no link leads to it. That spares a walk from `/`."""
+    try:
+        directory = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
+    except OSError:
+        return False
+    try:
+        return _handle(directory, os.path.dirname(path)) is not None
+    finally:
+        os.close(directory)
 
 
 @contextlib.contextmanager
@@ -175,9 +183,11 @@ def mount_points() -> set[Path]:
 
 def missing_parents(path: Path) -> list[Path]:
     """List the directories that a resolved path still needs, from the outermost."""
-    inwards = list(reversed(path.parents))
-    absent = (place for place, step in enumerate(inwards) if kind(step) != stat.S_IFDIR)
-    return inwards[next(absent, len(inwards)) :]
+    missing: list[Path] = []
+    while not _has_real_parent(path) and path.name:
+        path = path.parent
+        missing.insert(0, path)
+    return missing
 
 
 def make_parents(path: Path, name: PurePath, owner: int | None) -> None:

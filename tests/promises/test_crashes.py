@@ -51,7 +51,7 @@ def test_a_handle_from_the_command_line_survives_a_kill_in_the_first_poll(server
 def test_a_kill_leaves_no_partial_file_for_good(server, sandbox):
     server.write("/etc/collectagent/templates/etc/app/app.conf", "{{password}}")
     sandbox.metadata = {"password": "in a partial file"}
-    directory = server.path("/etc/app")
+    (directory := server.path("/etc/app")).mkdir()
     for number in itertools.count():
         shutil.rmtree(server.state, ignore_errors=True)
         server.once(fault=("kill", number, "before", ["rename"]), expect=-signal.SIGKILL)
