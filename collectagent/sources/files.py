@@ -29,7 +29,7 @@ def read_document(path: Path) -> Document:
 def fetch_files(
     find: Callable[[], list[Path]], read: Callable[[list[Path]], Document], memo: Memo
 ) -> Answer:
-    """They are read only if one has come, gone or changed."""
+    """Read the files, but only if one has come, gone or changed since the memo was made."""
     try:
         files = find()
         seen = digest([[str(path), version_of(path)] for path in files])
@@ -69,8 +69,13 @@ class LocalSource(FileSource):
     name = "local"
 
     def files(self) -> list[Path]:
-        """In name order across all the directories. A path may also be a single file."""
-        found = [path for path in self.paths if path.is_file()]
+        """List them by name. A broken link is listed too, so that it is an outage and no change."""
+        found = [path for path in self.paths if not path.is_dir()]
         for directory in filter(Path.is_dir, self.paths):
-            found += (p for p in directory.iterdir() if p.is_file() and not is_leftover(p.name))
-        return sorted(found, key=lambda path: path.name)
+            found += (path for path in directory.iterdir() if not is_leftover(path.name))
+        files = (path for path in found if path.is_file() or _is_broken_link(path))
+        return sorted(files, key=lambda path: path.name)
+
+
+def _is_broken_link(path: Path) -> bool:
+    return path.is_symlink() and not path.exists()

@@ -39,8 +39,15 @@ def test_leftovers_and_what_is_no_file_are_skipped(tmp_path):
     for name in (".a.json.swp", "a.json~", "#a.json#", "a.json.rpmsave", "a.json.dpkg-old", "d/b"):
         save(tmp_path / name, {"a": name})
     os.mkfifo(tmp_path / "pipe")
-    (tmp_path / "dangling").symlink_to("none")
+    (tmp_path / ".#a.json").symlink_to("none")
     assert read(LocalSource([tmp_path])) == {"a": 1}
+
+
+@pytest.mark.parametrize("named", ["", "link"])
+def test_a_link_to_data_that_is_away_is_an_outage_and_no_change(tmp_path, named):
+    (tmp_path / "link").symlink_to("unmounted/data")
+    with pytest.raises(Unavailable, match=r"cannot read .*link"):
+        read(LocalSource([tmp_path / named]))
 
 
 def test_files_are_read_again_only_when_one_comes_changes_or_goes(tmp_path):
