@@ -21,7 +21,7 @@ SHORTEST_SECRET = 4
 _LONGEST_PIECE = 128
 _FEW = 100  # Up to here, looking for each secret is quicker than looking at each place.
 
-_SECRET_KEY = re.compile(r"pass|secret|token|key(?!stone)", re.IGNORECASE)
+_SECRET_KEY = re.compile(r"pass|pwd|secret|token|key(?!stone)", re.IGNORECASE)
 # Narrower, because scripts and their output are full of `key=` and `passed=`.
 _NAME_END = r"(?:(?:passw|passphrase|secret|token)[\w.-]{0,40}|pass|(?<=\w)pwd|(?<=[\w.-])key)"
 _IN_QUOTES = r"""["]((?:[^"\\]|\\.){1,4096})"|'((?:[^'\\]|\\.){1,4096})[']"""
@@ -45,7 +45,7 @@ _SHAPES = [
             r"BEGIN [\w ]{0,30}PRIVATE KEY[\w ]{0,9}-----((?:[\w\s+/=:,\\]|-(?!-)){16,})",
         ),
         ("LS0tLS1CRUdJTi", r"(LS0tLS1CRUdJTi[\w+/]{40,}=*)"),  # Any PEM file, in base64.
-        ("-", r"x-auth-token: *([^\s'\"]+)"),
+        (":", r"(?:x-auth-token:|authorization: *(?:basic|bearer) ) *([^\s'\"]+)"),
         ('"', f'{_NAME_END}"{_MAPPED}'),
         ("'", f"{_NAME_END}'{_MAPPED}"),
         ("=", rf"""{_ASSIGNED}(?:{_IN_QUOTES}|([^\s'"&]+))"""),
@@ -93,7 +93,7 @@ def secrets_in(value: Any, listed: Sequence[Pattern] = (), at: Keys = ()) -> Ite
 
 
 def without_shared(document: Any, others: Iterable[Any]) -> Any:
-    """Without the entries that can add no secret to those of the others."""
+    """Drop the entries that another document has too, since they can add no secret."""
     if not isinstance(document, dict):
         return document
     rest = dict(document)
@@ -239,7 +239,7 @@ class Redactor:
 
 
 def _is_named_secret(parent: Any, key: str) -> bool:
-    """A deployment's input is {name, value}, so there the name says what the value is."""
+    """Whether it is the value of a {name, value} map whose name sounds secret."""
     return key in _NAMED and bool(_SECRET_KEY.search(str(parent.get("name"))))
 
 
@@ -254,7 +254,7 @@ def _spans_by_shape(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _pieces(form: str) -> list[str]:
-    """They overlap, so that a cut leaves enough of one to be known by."""
+    """Split a long secret into pieces that overlap, so that any cut leaves one to be found."""
     if len(form) <= _LONGEST_PIECE:
         return [form] if len(form) >= SHORTEST_SECRET else []
     last = len(form) - _LONGEST_PIECE
@@ -263,7 +263,7 @@ def _pieces(form: str) -> list[str]:
 
 
 def _forms(secret: str) -> set[str]:
-    """The ways in which a hook is likely to print it."""
+    """List the ways in which a hook is likely to print a secret."""
     if _UNRESERVED.fullmatch(secret):
         return {secret}
     forms = {form for text in {secret, unquote(secret)} for form in _quotings(text)}

@@ -223,3 +223,8 @@ def test_a_private_key_is_masked_under_any_name_and_a_certificate_is_not(kind, e
     assert body[1] not in Redactor().mask(json.dumps(pem))
     for line in pem.splitlines():  # As a hook's output is logged.
         assert body[1] not in redactor_for(document).mask(line)
+
+
+def test_a_pwd_and_an_authorization_header_are_secrets():
+    document = {"db_pwd": "hunter22", "call": "curl -H 'Authorization: Bearer abcd1234' x"}
+    assert redactor_for(document).mask("hunter22, abcd1234") == "***, ***"
