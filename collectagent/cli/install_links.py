@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from collectagent.cli import install_steps, install_units
+from collectagent.cli import install_steps
 from collectagent.cli.install_steps import Step
 from collectagent.cli.install_target import Target
 from collectagent.system.files import make_directory
@@ -43,7 +43,7 @@ def link(target: Target, group: str, *, replace: bool) -> Iterator[Step]:
 
 
 def unlink(target: Target, group: str) -> Iterator[Step]:
-    """Only what leads to this command, since a server may have two installations."""
+    """Undo the links that lead to this command only, since a server may have two installations."""
     for name in GROUPS[group]:
         ours = [path for path in _places(target, name) if _leads_to(path, target.command)]
         yield from map(_restore, ours)
@@ -52,7 +52,7 @@ def unlink(target: Target, group: str) -> Iterator[Step]:
 
 
 def _places(target: Target, name: str) -> list[Path]:
-    """Each once, though /bin may be /usr/bin."""
+    """List where a tool may be installed, each place once, though /bin may be /usr/bin."""
     places: dict[Path, Path] = {}
     for directory in map(target.well_known, _TOOL_DIRECTORIES):
         places.setdefault(directory.resolve(), directory / name)
@@ -81,17 +81,17 @@ def _restore(path: Path) -> Step:
 
 
 def _hup_service(target: Target) -> Iterator[Step]:
-    """Templates name it under `services`. One that the server has already runs our link."""
+    """Add the cfn-hup service that templates name, unless the server has one to run our link."""
     unit, script = target.well_known(_UNIT), target.well_known(_INIT_SCRIPT)
     for path in (unit, script, *map(target.well_known, _PACKAGED_UNITS)):
         if os.path.lexists(path) and not _is_a_file_of_ours(path):
             yield Step("keep", path, "it is cfn-hup's service")
             return
     text = target.unit(FILES / "systemd/cfn/cfn-hup.service", ())
-    yield install_steps.file(unit, install_units.sealed(text), 0o644, install_units.is_unedited)
+    yield install_steps.file(unit, install_steps.sealed(text), 0o644)
     if script.parent.is_dir():  # Making it would break a later install of Red Hat's chkconfig.
-        content = install_units.sealed((FILES / "systemd/cfn/cfn-hup.init").read_text("utf-8"))
-        yield install_steps.file(script, content, 0o755, install_units.is_unedited)
+        content = install_steps.sealed((FILES / "systemd/cfn/cfn-hup.init").read_text("utf-8"))
+        yield install_steps.file(script, content, 0o755)
 
 
 def _no_hup_service(target: Target) -> Iterator[Step]:
@@ -114,4 +114,4 @@ def _is_a_link_of_ours(path: Path, target: Target) -> bool:
 
 
 def _is_a_file_of_ours(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink() and install_units.is_unedited(path.read_bytes())
+    return path.is_file() and not path.is_symlink() and install_steps.is_unedited(path.read_bytes())

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from collectagent.cli import display, install_links, install_steps, install_units
+from collectagent.cli import display, install_links, install_steps
 from collectagent.cli.install_steps import Step
 from collectagent.cli.install_target import Target
 from collectagent.cli.options import UsageError
@@ -130,7 +130,7 @@ def _unit(target: Target, template: Path) -> Step:
         packaged = target.well_known(f"{directory}/{template.name}")
         if packaged.is_file() and packaged.read_bytes() == text.encode():
             return Step("keep", packaged)  # A copy would hide what upgrades bring.
-    return install_steps.file(place, install_units.sealed(text), 0o644, install_units.is_unedited)
+    return install_steps.file(place, install_steps.sealed(text), 0o644)
 
 
 def _copy(shipped: Path, directory: Path) -> Step:
@@ -150,9 +150,12 @@ def _name(shipped: Path) -> str:
 
 def _say_what_is_next(target: Target, steps: list[Step]) -> None:
     place = target.command_place
+    if not os.path.lexists(place):
+        missing = f"{place} does not exist: install it there, or give --command"
+        if not target.image:  # An image may yet be given it.
+            raise ConfigError(missing)
+        log.warning("%s", missing)
     try:
-        if not os.path.lexists(place):
-            raise ConfigError(f"{place} does not exist: install it there, or give --command")
         if not target.image:
             require_trusted(place)
     except ConfigError as error:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from collectagent.cli import install_units
 from collectagent.cli.options import UsageError
 from collectagent.config import layers, values
 from collectagent.config.loader import DEFAULT_FILE
@@ -18,6 +19,8 @@ from collectagent.errors import ConfigError
 from collectagent.system import host, installation
 
 _SINGLE_FILE = "/usr/local/bin/collectagent"
+_MOUNTS = "RequiresMountsFor=/var/lib/collectagent"
+_STOP_MARGIN = 70  # Seconds beyond stop_grace.
 
 
 class Target:
@@ -56,11 +59,24 @@ class Target:
         return self.well_known(str(self.command)) if self.image else self.command
 
     def unit(self, template: Path, options: Sequence[str]) -> str:
-        facts = self.command, options, self.value("state_dir"), self.value("stop_grace")
-        return install_units.fill(template.read_text("utf-8"), *facts)
+        """Fill in a shipped unit for this server."""
+        if re.search(r"""["'\\]""", str(self.command)):
+            raise ConfigError(
+                "systemd runs no command with a quote or a backslash in its path, as "
+                f"{self.command} has: install it elsewhere, or name a link to it with --command"
+            )
+        # systemd expands variables in the arguments, but not in the program's path.
+        words = [str(self.command), *(option.replace("$", "$$") for option in options)]
+        stop = math.ceil(self.value("stop_grace")) + _STOP_MARGIN
+        return (
+            template.read_text("utf-8")
+            .replace("TimeoutStopSec=90", f"TimeoutStopSec={stop}")
+            .replace(_MOUNTS, f"RequiresMountsFor={_quoted(str(self.value('state_dir')))}")
+            .replace(f"ExecStart={_SINGLE_FILE}", f"ExecStart={' '.join(map(_quoted, words))}")
+        )
 
     def require_inside(self, path: Path) -> None:
-        """An image's absolute symlinks lead to the machine that builds it."""
+        """Refuse a path that an image's absolute symlink leads out to the building machine."""
         if self.image and not path.parent.resolve().is_relative_to(self.image.resolve()):
             raise ConfigError(
                 f"a symlink takes {path} outside {self.image}: run install-service in a chroot"
@@ -86,3 +102,8 @@ def _path(arguments: argparse.Namespace, name: str, flag: str = "") -> Path | No
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def _quoted(word: str) -> str:
+    escaped = re.sub(r'["\\]', r"\\\g<0>", word).replace("%", "%%")
+    return escaped if re.fullmatch(r"[\w/.+-]+", word) else f'"{escaped}"'

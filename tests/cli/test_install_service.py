@@ -165,6 +165,11 @@ def test_cfn_hup_gets_a_service_where_it_has_none(install, image):
     assert list(image.rglob("*cfn-*")) == []
 
 
+def test_units_and_links_that_lead_nowhere_are_no_success(bare_server, tmp_path):
+    words = "install-service", "--link", "os", "--command", tmp_path / "absent"
+    assert "absent does not exist" in bare_server.run(*words, expect=2).stderr
+
+
 def test_the_init_script_runs_one_daemon_without_systemd(bare_server, sandbox):
     bare_server.path("/etc/init.d").mkdir()
     bare_server.run("install-service", "--link", "cfn")
