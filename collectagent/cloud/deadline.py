@@ -35,7 +35,7 @@ _current: ContextVar[Deadline] = ContextVar("deadline")
 
 @contextlib.contextmanager
 def deadline(seconds: float, silence: float) -> Iterator[Deadline]:
-    """A name's look-up cannot be interrupted, so it may overrun by the resolver's own timeouts."""
+    """Bound the exchanges inside. A look-up in DNS may overrun by the resolver's own timeouts."""
     token = _current.set(Deadline(time.monotonic() + seconds, silence))
     try:
         yield _current.get()
@@ -76,7 +76,7 @@ class _TlsSocket(_Socket, ssl.SSLSocket):
 
 class _Connection(HTTPConnection):
     def _new_conn(self) -> socket.socket:
-        """urllib3's would give a plain socket, and each address the full time."""
+        """Connect as urllib3 would, but with a timed socket and less time for each address."""
         found = socket.getaddrinfo(self._dns_host.strip("[]"), self.port, 0, socket.SOCK_STREAM)
         for family, _, _, _, address in found[:-1]:
             with contextlib.suppress(OSError):
@@ -106,7 +106,7 @@ _STAND_INS: dict[type, type] = {HTTPConnection: _Connection, HTTPSConnection: _T
 
 
 class TimedAdapter(Adapter):
-    """For use within `deadline`."""
+    """Its connections keep the deadline, so it works only inside `deadline`."""
 
     def init_poolmanager(self, connections: int, maxsize: int, *more: Any, **options: Any) -> None:
         super().init_poolmanager(connections, MOST_THREADS, *more, **options)

@@ -38,7 +38,7 @@ class Keystone:
         self._tokens: dict[Login, _Token] = {}
 
     def send(self, login: Login, call: Call, service: str = "") -> Reply:
-        """With a service type, the call's URL is a path below that service's endpoint."""
+        """Send a call with a token. Given a service, its URL is a path below that endpoint."""
         token = self._tokens.get(login)
         if token and time.monotonic() < token.renew_at:
             reply = self._send(token, login, call, service)
@@ -87,7 +87,7 @@ class Keystone:
 
 
 def _lifetime(token: Any) -> float:
-    """By Keystone's own clock. If it does not say, a 401 will."""
+    """How long a token lasts by Keystone's clock. If it does not say, a 401 will tell."""
     try:
         issued, expires = (
             datetime.fromisoformat(token[k][:19]) for k in ("issued_at", "expires_at")

@@ -16,7 +16,7 @@ class MetadataService:
         self._headers: dict[str, str] = {}
 
     def get(self, url: str) -> Reply:
-        """Nova's service needs no token. AWS's answers 401 when it wants a new one (IMDSv2)."""
+        """Get a URL, and renew the token if the service asks for one, as AWS's does (IMDSv2)."""
         reply = self._send("GET", url, self._headers)
         if reply.status == 401:
             self.renew_token()

@@ -41,7 +41,7 @@ class Reply(NamedTuple):
 
     @property
     def is_page(self) -> bool:
-        """No cloud API speaks HTML, but proxies and captive portals do."""
+        """Whether it is HTML, which no cloud API speaks, but proxies and captive portals do."""
         return bool(_PAGE.match(self.body[:1024]))
 
     @property
@@ -50,7 +50,7 @@ class Reply(NamedTuple):
 
     @property
     def message(self) -> str:
-        """Its first line only: Heat's messages go on with a traceback."""
+        """The first line of the error's message, since Heat's go on with a traceback."""
         return html.unescape(self._find(_MESSAGE))[:_LONGEST_MESSAGE]
 
     @property

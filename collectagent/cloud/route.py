@@ -12,7 +12,7 @@ from collectagent.config.settings import Settings
 
 
 class Route(NamedTuple):
-    """Polls and signals share it."""
+    """The authorities and the proxies that polls and signals share."""
 
     authorities: tuple[Path, ...] = ()
     http_proxy: str = ""
@@ -28,7 +28,7 @@ class Route(NamedTuple):
         )
 
     def proxy_for(self, url: str) -> str:
-        """A setting beats the environment's proxy, and both lists of exemptions count."""
+        """Choose the proxy. A setting beats the environment, and the exemptions of both count."""
         parts, inherited = urlsplit(url), getproxies_environment()
         own = self.https_proxy if parts.scheme == "https" else self.http_proxy
         port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -39,7 +39,7 @@ class Route(NamedTuple):
 
 
 def _covers(entry: str, host: str, port: int) -> bool:
-    """requests' own rules miss a `*` in a list, an address with its port, and IPv6 networks."""
+    """Match a no_proxy entry. requests misses a listed `*`, a port, and IPv6 networks."""
     if entry.count(":") == 1 or "]:" in entry:
         entry = entry.removesuffix(f":{port}")
     try:

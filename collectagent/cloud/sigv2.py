@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import functools
 import hmac
 from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
@@ -12,14 +11,9 @@ from collectagent.config.settings import Credential
 
 
 def signed_url(url: str, parameters: Mapping[str, str], key: Credential) -> str:
-    """For a GET. It has no Timestamp: Heat needs none, and a slow clock would lock a guest out."""
-    return _sign(url, tuple(parameters.items()), key)
-
-
-@functools.lru_cache(32)  # Every poll asks for the same.
-def _sign(url: str, parameters: tuple[tuple[str, str], ...], key: Credential) -> str:
+    """Sign a GET. It has no Timestamp: Heat needs none, and a slow clock would lock us out."""
     signed = {
-        **dict(parameters),
+        **parameters,
         "AWSAccessKeyId": key.name,
         "SignatureMethod": "HmacSHA256",
         "SignatureVersion": "2",

@@ -13,7 +13,7 @@ _CLIENT_ID = "6f3c1d0e-8a52-4b7e-9c41-2d5e7a90b3f6"
 
 
 def call_queue(keystone: Keystone, login: Login, queue: str, call: Call) -> Reply:
-    """The call's URL is what follows `/messages`."""
+    """Send a call to a queue. The call's URL is what follows `/messages`."""
     path = f"/v2/queues/{quote(queue, safe='')}/messages{call.url}"
     headers = {**call.headers, "Client-ID": _CLIENT_ID, "X-Project-Id": login.project_id}
     return keystone.send(login, call._replace(url=path, headers=headers), "messaging")

@@ -13,7 +13,7 @@ from collectagent.errors import ConfigError
 
 
 def _declared(holder: Any, prefix: str = "") -> Iterator[tuple[str, tuple[Any, ...]]]:
-    """Each field's dotted name, with what its type is annotated with."""
+    """Yield each field's dotted name, with what its type is annotated with."""
     for name, kind in holder.__annotations__.items():
         if hasattr(kind, "__metadata__"):
             yield prefix + name, kind.__metadata__
@@ -48,7 +48,7 @@ class Layer(NamedTuple):
 
 
 def from_person(origin: str, written: Mapping[str, Any], base: Path | None = None) -> Layer:
-    """Every mistake is an error. An empty value is the same as none. Paths start from `base`."""
+    """Read what a person wrote. A mistake is an error, and relative paths start from `base`."""
     values: dict[str, Any] = {}
     for name, value in _flatten(written):
         if name not in READERS:
@@ -61,7 +61,7 @@ def from_person(origin: str, written: Mapping[str, Any], base: Path | None = Non
 
 
 def from_metadata(block: Mapping[str, Any], *, polled: bool) -> Layer:
-    """A mistake in a polled block is passed over, since only a poll can bring its correction."""
+    """Read a block. A polled one raises nothing, since only a poll can bring its correction."""
     origin = f"the polled {BLOCK} block" if polled else "the boot block"
     values: dict[str, Any] = {}
     mistakes: list[str] = []
@@ -109,7 +109,7 @@ def _is_blank(value: Any) -> bool:
 def _read(
     origin: str, name: str, value: Any, earlier: Mapping[str, Any], base: Path | None = None
 ) -> dict[str, Any]:
-    """A group has one lock, so a place that names a store hides a weaker place's other store."""
+    """Read one value. Naming a store for the lock also hides a weaker place's other store."""
     if name in _STORES and any(map(earlier.get, _STORES)):
         raise ConfigError(f"{origin}: {name}: rollout.etcd and rollout.s3 are both set: keep one")
     reader = READERS[name]

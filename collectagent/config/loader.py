@@ -34,7 +34,7 @@ class Loader:
         self.reload()
 
     def reload(self) -> None:
-        """If the file is bad, the settings stay as they were."""
+        """Read the settings file again. If it is bad, the settings stay as they were."""
         self._own = self.own_layers()
         self.local = resolve(self._own)  # All that is known without reading any metadata.
         self._cached: tuple[object, Settings] | None = None

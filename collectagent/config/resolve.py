@@ -48,7 +48,7 @@ def active_sources(settings: Settings) -> list[str]:
 
 
 def _credentials(layers: Sequence[Layer], name: str, secret: str) -> tuple[Credential, ...]:
-    """The polled pair is the newest, whatever the file says. A half pair completes another."""
+    """List every layer's pair, the polled one first. Half a pair completes a weaker one."""
     found: list[Credential] = []
     seen: dict[str, Any] = {}
     for layer in sorted(layers, key=lambda layer: layer.polled):

@@ -62,7 +62,7 @@ def count(value: Any) -> int:
 
 
 def command(value: Any) -> tuple[str, ...]:
-    """A list of words, or a line that is split as a shell would. No shell runs it."""
+    """Read a list of words, or a line that is split as a shell would. No shell runs it."""
     if isinstance(value, str) and len(value) > _LONGEST_COMMAND:
         raise ConfigError("is longer than the limit of 128 KiB")
     try:

@@ -42,7 +42,7 @@ def read_map(path: Path) -> dict[str, Any]:
 
 
 def repeats_too_much(root: yaml.Node, most: int = _MOST_REPEATED) -> bool:
-    """Nested aliases make gigabytes of a kilobyte. This expands them no further than `most`."""
+    """Say whether aliases add more than `most`. Nested, they make gigabytes of a kilobyte."""
     ahead, seen = [root], set()
     while ahead and most >= 0:
         node = ahead.pop()

@@ -30,12 +30,12 @@ class Deployment(NamedTuple):
 
     @property
     def is_metadata(self) -> bool:
-        """Its config is merged into the metadata, and nothing is run for it."""
+        """Whether its config is merged into the metadata, so that nothing is run for it."""
         return self.group in METADATA_GROUPS
 
 
 def listed_in(document: Document) -> list[Deployment]:
-    """In Heat's order, without the components that have nothing to do for their action."""
+    """List the deployments in Heat's order, less the components with nothing to do."""
     found: dict[str, Deployment] = {}
     for entry in _maps(document.get("deployments")):
         if entry.get("id") in (None, ""):
@@ -49,7 +49,7 @@ def listed_in(document: Document) -> list[Deployment]:
 
 
 def replaced(deployments: Sequence[Deployment]) -> set[str]:
-    """The ids of those that Heat has given up. It lists each until its replacement is complete."""
+    """Find the ids that Heat has given up. It lists each until its replacement is complete."""
     made = {}
     created: dict[str, str] = {}  # When each resource was last made anew.
     for each in deployments:

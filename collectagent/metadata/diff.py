@@ -31,7 +31,7 @@ class Change(NamedTuple):
 
 
 def diff(old: Any, new: Any, at: Keys = ()) -> Iterator[Change]:
-    """Nothing exactly when the canonical forms are equal."""
+    """Yield what differs, which is nothing exactly when the canonical forms are equal."""
     if type(old) is not type(new):  # Python's own == takes True for 1, and 1 for 1.0.
         yield Change(at, old, new)
     elif isinstance(old, (dict, list)):
@@ -105,7 +105,7 @@ def _occurs(pattern: Pattern, change: Change) -> bool:
 
 
 def _outside_containers(change: Change) -> Iterator[Change]:
-    """A scalar that gave way to a container, or took its place, is in neither's children."""
+    """Yield the scalar that a container replaced or gave way to, which no child's change shows."""
     old, new = (ABSENT if isinstance(s, (dict, list)) else s for s in (change.old, change.new))
     if old is not ABSENT or new is not ABSENT:
         yield Change(change.keys, old, new)

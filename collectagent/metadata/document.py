@@ -60,7 +60,7 @@ def digest_bytes(data: bytes) -> str:
 
 
 def as_text(value: Any) -> str:
-    """Strings bare, and everything else as JSON."""
+    """Give a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value)
 
 
@@ -72,7 +72,7 @@ def _finite(text: str) -> float:
 
 
 def _has_too_many_values(text: bytes | str) -> bool:
-    """Counted before parsing, by the commas and opening brackets that are outside strings."""
+    """Count the values before parsing, by the commas and opening brackets outside strings."""
     if len(text) <= MAX_VALUES:
         return False
     data = text if isinstance(text, bytes) else text.encode(errors="replace")

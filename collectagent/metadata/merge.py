@@ -8,7 +8,7 @@ from collectagent.metadata.document import Document
 
 
 def merge(documents: Iterable[Document]) -> Document:
-    """The inputs are left as they are, though the result shares parts with them."""
+    """Merge the documents in order. None is changed, though the result shares parts with them."""
     merged: Document = {}
     for document in documents:
         for key, value in document.items():

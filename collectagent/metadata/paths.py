@@ -45,7 +45,7 @@ def show(pattern: Pattern) -> str:
 
 
 def overlaps(pattern: Pattern, keys: Keys) -> bool:
-    """Whether one leads to the other, or they name the same place."""
+    """Whether a pattern and a path name the same place, or one leads to the other."""
     return all(wanted is None or wanted == key for wanted, key in zip(pattern, keys))
 
 

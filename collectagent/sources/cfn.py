@@ -45,7 +45,7 @@ class CfnSource(Source):
 
     @classmethod
     def missing(cls, section: Cfn) -> list[str]:
-        """On AWS the region gives the URL, and the instance gives the keys."""
+        """List the missing settings. On AWS the region gives the URL, and the instance the keys."""
         keys = section.region or section.credential_file
         implied = {"metadata_url": section.region, "credentials": keys}
         return [key for key in super().missing(section) if not implied.get(key)]
@@ -131,7 +131,7 @@ def document_in(
 
 
 def _mark(text: str) -> str:
-    """In slices, because a copy of a large text may not fit in memory beside it."""
+    """Hash a text in slices, because a whole copy of a large one may not fit in memory."""
     hashed = hashlib.sha256()
     for start in range(0, len(text), _SLICE):
         hashed.update(text[start : start + _SLICE].encode())

@@ -18,7 +18,7 @@ from collectagent.system.output import Output
 
 
 def read(name: str, directory: Path | None) -> Document | None:
-    """None if there is no drive, or it lacks the file. `directory` is a drive already mounted."""
+    """Read a file of the drive, or give None. `directory` is where it is already mounted."""
     try:
         with contextlib.nullcontext(directory) if directory else _mounted() as top:
             return parse(read_bounded(top / name)) if top and (top / name).exists() else None

@@ -54,7 +54,7 @@ class HeatSource(Source):
         return Answer(document, {"seen": seen})
 
     def _look_up(self, login: Login) -> str:
-        """Heat wants NAME/ID, and redirects either half to that. The target itself is barred."""
+        """Find NAME/ID from either half by Heat's redirect, whose target this user may not read."""
         path = f"/stacks/{quote(self._stack, safe='')}"
         call = Call("GET", path, timeout=self._settings.timeout, follow=False)
         reply = self._keystone.send(login, call, "orchestration")

@@ -49,7 +49,7 @@ class RequestSource(Source):
         )
 
     def _written_at(self, reply: Reply) -> float | None:
-        """Only an object store's times are ordered. A file put back on a web server is older."""
+        """When an object store wrote it. A web server may rightly go back to an older file."""
         if stamp := re.match(r"[0-9]{1,12}(\.[0-9]+)?", reply.headers.get("X-Timestamp", "")):
             return float(stamp.group())
         in_swift = "temp_url_sig=" in self._settings.metadata_url

@@ -31,13 +31,13 @@ class Source(abc.ABC):
 
     @classmethod
     def build(cls, settings: Settings, cloud: Cloud) -> Source:
-        """Most sources are made from their own section and the cloud."""
+        """Make the source from its own section of the settings and the cloud."""
         make: Callable[..., Source] = cls
         return make(settings.section(cls.name), cloud)
 
     @classmethod
     def is_chosen(cls, section: Any) -> bool:
-        """Until it is told what to read, a source's other settings are only held ready."""
+        """Whether it is told what to read. Until then, its other settings are only held ready."""
         return not cls.required or bool(getattr(section, cls.required[0]))
 
     @classmethod
@@ -46,4 +46,4 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def fetch(self, memo: Memo) -> Answer:
-        """Raises Unavailable. The memo is empty if no earlier answer is stored."""
+        """Ask, or raise Unavailable. The memo is empty if no earlier answer is stored."""

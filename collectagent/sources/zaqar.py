@@ -7,6 +7,7 @@ only when the newest is on disk.
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -19,11 +20,33 @@ from collectagent.config.settings import Credential, Zaqar
 from collectagent.errors import Unavailable
 from collectagent.metadata.deployments import listed_in
 from collectagent.sources.keyring import Keyring
-from collectagent.sources.overtaking import Seen
 from collectagent.sources.source import Answer, Memo, Source
 
 _PAGE = 10  # Zaqar's own default, and so within any cloud's limit.
 _MOST_PAGES = 500
+# Seconds by which a message may be late. A deployment that really is removed so soon after it
+# came stays listed until the next message, which does less harm than never seeing one.
+LATEST = 10
+
+
+class Seen(NamedTuple):
+    """What tells a late message from a new one.
+
+    Heat posts the metadata once for each deployment, from concurrent workers, so an older version
+    often arrives after a newer one. Messages carry no version. But a deployment's id is never used
+    twice, so a message that only undoes what has just happened is an older one.
+    """
+
+    listed: Sequence[str] = ()  # The ids of the deployments in the newest version.
+    moved: Mapping[str, float] = {}  # When each id that has just come or gone did so.
+
+    def after(self, ids: set[str], posted: float) -> Seen | None:
+        """Take in a message that lists these ids, or give None if it has been overtaken."""
+        recent = {name: at for name, at in self.moved.items() if abs(posted - at) <= LATEST}
+        moving = ids.symmetric_difference(self.listed)
+        if moving and moving <= recent.keys():
+            return None
+        return Seen(sorted(ids), recent | dict.fromkeys(moving, posted))
 
 
 class _Message(NamedTuple):
@@ -88,7 +111,7 @@ class ZaqarSource(Source):
         raise Unavailable(f"the queue holds more than {_PAGE * _MOST_PAGES} messages: purge it")
 
     def _delete(self, login: Login, ids: list[str]) -> None:
-        """Oldest first and the newest alone, so that no old message is ever left as the last."""
+        """Delete the newest message last and alone, so that an older one is never left last."""
         *older, newest = (quote(identifier, safe="") for identifier in ids)
         for batch in [*(older[i : i + _PAGE] for i in range(0, len(older), _PAGE)), [newest]]:
             self._call(login, "DELETE", "?ids=" + ",".join(batch))

@@ -15,13 +15,13 @@ _GO_AHEAD = "/run/collectagent/go-ahead"
 
 
 def is_at_work() -> bool:
-    """False too once its user data is waiting for the agent."""
+    """Whether cloud-init is running, and its user data is not itself waiting for the agent."""
     started, *ended = (os.path.exists(system_path(p)) for p in (_STARTED, _FINISHED, _GO_AHEAD))
     return started and not any(ended)
 
 
 def give_way() -> None:
-    """For a command that waits for the service. Inside user data, each would wait for the other."""
+    """Stop the service waiting for cloud-init, if this command waits for it from user data."""
     if is_at_work() and _is_inside(os.getppid()):
         with contextlib.suppress(OSError):
             make_directory(system_path(_GO_AHEAD).parent, 0o711)

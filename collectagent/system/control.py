@@ -46,7 +46,7 @@ class Control:
             os.close(write)
 
     def sleep(self, seconds: float) -> None:
-        """Returns early when there is something to obey."""
+        """Sleep, but return early for a stop or a reload."""
         end = time.monotonic() + seconds
         while not (self.stopping or self.reload) and (left := end - time.monotonic()) > 0:
             self.beat()

@@ -20,7 +20,7 @@ _GROUP, _SESSION, _STARTED = 2, 3, 19  # Places in what `_stat` gives.
 
 
 def end_group(leader: int, pause: Callable[[], object]) -> None:
-    """TERM, and KILL for whatever is left after a while. `pause` waits for a moment."""
+    """End a session with TERM, and later with KILL. `pause` waits for a moment."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         told: set[int] = set()
         deadline = time.monotonic() + TERM_TO_KILL
@@ -52,7 +52,7 @@ class Record:
         return {_START_VARIABLE.encode(): self._mark.encode()}
 
     def started(self, pid: int) -> None:
-        """It may have ended already, and left others in its session."""
+        """Record the child's pid, even if it has ended: it may have left others in its session."""
         with contextlib.suppress(OSError):  # The mark still leads to it.
             self._write(_signature(pid, _stat(pid)))
 
@@ -72,12 +72,12 @@ def signature(pid: int) -> str:
 
 
 def own_signature() -> str:
-    """For `is_alive`, which may be asked from outside this process's container."""
+    """Name this process for `is_alive`, which may be asked from outside its container."""
     return f"{_namespace('self')} {signature(os.getpid())}"
 
 
 def is_alive(recorded: str) -> bool:
-    """The process with that `own_signature`. One that cannot be seen from here counts as alive."""
+    """Whether the process with that `own_signature` lives. One out of sight counts as alive."""
     namespace, pid, started, boot, *_ = [*recorded.split(" "), "", "", ""]
     if not pid.isdecimal() or boot != host.boot_id():
         return False
@@ -123,7 +123,7 @@ def _first_session_with(mark: str) -> int | None:
 
 
 def _groups_in_session(leader: int) -> set[int]:
-    """`timeout` and `set -m` start groups of their own. A true daemon has left the session."""
+    """Find a session's process groups: `timeout` and `set -m` start their own."""
     return set(_session(leader).values())
 
 
@@ -145,7 +145,7 @@ def _has(pid: int, variable: str) -> bool:
 
 
 def _status(pid: int) -> list[bytes]:
-    """No fields for a process that has ended."""
+    """Give a living process's `_stat`, and no fields for one that has ended."""
     fields = _stat(pid)
     return [] if not fields or fields[0] in b"ZX" else fields
 

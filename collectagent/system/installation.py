@@ -36,7 +36,7 @@ def package() -> Path:
 
 
 def programs(*, for_another_user: bool) -> dict[str, Path]:
-    """For a hook's PATH, by name. Under systemd, a virtual environment's directory is not on it."""
+    """List the commands for a hook's PATH, which under systemd lacks a virtual environment's."""
     names = ["collectagent", "heat-config-notify"]
     if os.environ.get("COLLECTAGENT_UNIT") and not for_another_user:
         names.append("systemctl")  # See cli/systemctl.py.

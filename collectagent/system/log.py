@@ -37,7 +37,7 @@ class Secrets:
         self._built: tuple[set[str], Redactor] | None = None
 
     def learn(self, slot: str, document: Any) -> None:
-        """A slot holds one document, so that a long life does not pile them up."""
+        """Mask a document's secrets from now on, in place of those of the slot's last one."""
         with self._lock:
             if not _same(self._documents.get(slot), document):
                 self._redactor = None
@@ -61,7 +61,7 @@ class Secrets:
             return self._redactor
 
     def _search(self) -> None:
-        """Versions of one document have most of their entries in common: each is searched once."""
+        """Search the documents for secrets. An entry that several share is searched once."""
         slots = (held if isinstance(held, list) else [held] for held in self._documents.values())
         documents = [document for slot in slots for document in slot]
         for place, document in enumerate(documents):
@@ -83,7 +83,7 @@ def mask(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """Text from outside can neither forge a line nor drive a terminal."""
+    """Escape control characters, so that text can neither forge a line nor drive a terminal."""
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
@@ -122,7 +122,7 @@ class Formatter(logging.Formatter):
 
 
 def set_up(verbose: bool = False, stream: TextIO | None = None) -> None:
-    """Libraries stay silent even when verbose, because they log signed URLs."""
+    """Log to a stream. Libraries stay silent even when verbose, because they log signed URLs."""
     if sys.stderr is None:  # It was closed, and the next file to be opened would take its place.
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     handler = logging.StreamHandler(stream or sys.stderr)
@@ -165,7 +165,7 @@ class Complaints:
         self._said: dict[str, str] = {}
 
     def say(self, topic: str, text: str, level: int = logging.WARNING) -> bool:
-        """Whether it is new."""
+        """Log a problem, and return whether it is new."""
         is_new = self._said.pop(topic, None) != text
         log.log(level if is_new else logging.DEBUG, "%s", text)
         self._said[topic] = text
@@ -174,5 +174,5 @@ class Complaints:
         return is_new
 
     def settle(self, topic: str) -> bool:
-        """Whether there had been a problem."""
+        """Forget a topic's problem, and return whether there was one."""
         return self._said.pop(topic, None) is not None

@@ -12,7 +12,7 @@ _INSTALL_IT = "install it, or correct the #! line"
 
 
 def why_unrunnable(path: Path | str, search_path: str | None = None) -> str:
-    """Empty if nothing is seen to be wrong. `search_path` is the PATH that it would be given."""
+    """Say why a program will not start under that PATH, or give "" if nothing is seen."""
     try:
         with open(path, "rb") as file:
             first = file.readline(512)
@@ -26,7 +26,7 @@ def why_unrunnable(path: Path | str, search_path: str | None = None) -> str:
 
 
 def why_not_for_a_shell(path: Path | str) -> str:
-    """For a file that the kernel does not know how to run. Empty if it is a plain script."""
+    """Say why a shell cannot run a file that the kernel refused, or give "" if it can."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         first = file.readline(512)
         if b"\0" in first or first.startswith(b"#!"):
@@ -45,7 +45,7 @@ def saved_wrongly(start: bytes) -> str:
 
 
 def why_denied(path: Path | str) -> str:
-    """For EPERM, which a file's mode and its mount never cause."""
+    """Explain an EPERM from exec, which a file's mode and its mount never cause."""
     return (
         f"a security policy forbids running {path}: if fapolicyd is on, give it the rule "
         "`allow perm=any uid=0 : dir=DIR/` for the hooks' directory and for state_dir"

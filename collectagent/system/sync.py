@@ -15,7 +15,7 @@ _syncing = threading.Lock()
 
 
 def sync_disks(control: Control) -> None:
-    """A dead mount can hang the call for ever, so it is made on a thread, and one at a time."""
+    """Sync all disks on a thread, one call at a time, since a dead mount can hang it for ever."""
     started, done = time.monotonic(), threading.Event()
 
     def sync() -> None:

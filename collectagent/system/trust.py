@@ -26,7 +26,7 @@ def require_trusted(path: Path) -> None:
 
 
 def require_trusted_entry(path: Path | str) -> None:
-    """The same for a file whose directory has been checked."""
+    """Check a file whose directory has already been checked."""
     if _check(str(path), above=False):
         require_trusted(Path(path))
 
@@ -37,7 +37,7 @@ def _enter(directory: str, name: str) -> str:
 
 
 def _check(path: str, above: bool) -> bool:
-    """Whether it is a symlink, whose target is yet to be checked."""
+    """Refuse a path that others can change, and return whether it is a symlink to follow."""
     try:
         found = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -58,7 +58,7 @@ def _check(path: str, above: bool) -> bool:
 
 
 def _has_acl(path: str) -> bool:
-    """Then the group's bits stand for every user whom it names."""
+    """Whether it has an ACL, so that the group's bits stand for every user whom that names."""
     try:
         return "system.posix_acl_access" in os.listxattr(path)
     except OSError:
@@ -66,7 +66,7 @@ def _has_acl(path: str) -> bool:
 
 
 def _shared(gid: int) -> bool:
-    """False for a user's private group, to which a umask of 002 opens every new file."""
+    """Whether a group has others in it. A umask of 002 opens files to a user's private one."""
     try:
         group = grp.getgrgid(gid)
         user = pwd.getpwnam(group.gr_name)

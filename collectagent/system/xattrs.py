@@ -17,7 +17,7 @@ _MODE_SHIFTS = {0x01: 6, 0x10: 3, 0x20: 0}  # The entries for the owner, the mas
 
 
 def read(path: Path | int) -> dict[str, bytes] | None:
-    """Those that still hold when the content changes. None if there is no file to ask."""
+    """Read the attributes that outlast a change of content, or give None if there is no file."""
     try:
         names = os.listxattr(path)
     except OSError:
@@ -36,7 +36,7 @@ def differ(path: Path, wanted: Mapping[str, bytes]) -> bool:
 
 
 def give(file: int, wanted: Mapping[str, bytes], mode: int) -> None:
-    """Only an ACL is worth a failure: without it, the group would get what its mask allowed."""
+    """Give a file these attributes. Only a lost ACL is an error: the group would gain rights."""
     present = read(file) or {}
     for name, value in wanted.items():
         if name != _ACL and present.get(name) != value:
@@ -52,7 +52,7 @@ def give(file: int, wanted: Mapping[str, bytes], mode: int) -> None:
 
 
 def _under(mode: int, acl: bytes) -> bytes:
-    """As chmod would leave it, so that the file is at no moment more open than `mode`."""
+    """Give the ACL as chmod would leave it, so that the file is never more open than `mode`."""
     entries = (
         _ACL_ENTRY.pack(tag, mode >> _MODE_SHIFTS[tag] & 7 if tag in _MODE_SHIFTS else rights, who)
         for tag, rights, who in _ACL_ENTRY.iter_unpack(acl[_ACL_HEADER:])

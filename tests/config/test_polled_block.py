@@ -17,3 +17,8 @@ def test_a_mistake_is_reported_and_its_correction_arrives(server, sandbox, mista
     server.hook("10-hook")
     server.once(timeout=0)
     assert [change["path"] for change in server.runs[0][2]] == ["mended"]
+
+
+def test_a_mistyped_section_is_named_in_the_log(server, sandbox):
+    sandbox.metadata = {"os-collect-config": {**sandbox.block(), "rolout": {"group": "web"}}}
+    assert server.once().stderr.count("there is no setting rolout: did you mean rollout?") == 1

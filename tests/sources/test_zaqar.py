@@ -4,7 +4,7 @@ import time
 import pytest
 
 from collectagent.errors import Unavailable
-from collectagent.sources.overtaking import LATEST, Seen
+from collectagent.sources.zaqar import LATEST, Seen
 from collectagent.testing.sandbox.messages import json_reply, text_reply
 from tests.fakes import Sandbox
 from tests.protocol import AWKWARD, Queue
