@@ -42,7 +42,7 @@ _SHAPES = [
         ("aHR0c", r"\b(aHR0c[\w+/]{40,}=*)"),  # A URL in base64, as Windows templates pass handles.
         (
             "PRIVATE KEY",
-            r"BEGIN [\w ]{0,30}PRIVATE KEY[\w ]{0,9}-----((?:[\w\s+/=:,\\]|-(?!-)){16,})",
+            r"BEGIN [\w ]{0,30}PRIVATE KEY[\w ]{0,9}-----((?:[\w\s+/=:,\\]+|-(?!-))+)",
         ),
         ("LS0tLS1CRUdJTi", r"(LS0tLS1CRUdJTi[\w+/]{40,}=*)"),  # Any PEM file, in base64.
         (":", r"(?:x-auth-token:|authorization: *(?:basic|bearer) ) *([^\s'\"]+)"),
