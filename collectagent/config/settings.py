@@ -171,8 +171,8 @@ class Settings(NamedTuple):
     stop_grace: Duration = 20  #: How long a hook may go on after the agent is told to stop.
     templates_dir: File = Path("/etc/collectagent/templates")  #: The [templates](templates.md).
     render_root: Directory = Path("/")  #: The directory below which they are rendered.
-    #: For a template's variable that the metadata lacks: `warn` or `fail`.
-    missing_keys: Annotated[str, values.one_of("warn", "fail")] = "warn"
+    #: For a template's variable that the metadata lacks: `fail` or `warn`.
+    missing_keys: Annotated[str, values.one_of("warn", "fail")] = "fail"
     #: For a rendered file that somebody else has changed: `report` or `repair`.
     drift: Annotated[str, values.one_of("report", "repair")] = "report"
     #: `retry` or `rollback`. Unless it is set: `rollback` if a health check is installed.
