@@ -54,7 +54,7 @@ def test_a_directory_stands_for_the_files_below_it(kit, directory):
 
 
 def test_a_rendered_unit_file_is_loaded_before_the_restart(kit):
-    kit.write(f"{TEMPLATES}/etc/systemd/system/nova.service.d/limits.conf", "{{limit}}")
+    kit.write(f"{TEMPLATES}/etc/systemd/system/nova.service.d/limits.conf", "{{nova}}")
     kit.write(TABLE, "nova /etc/systemd/system/nova.service.d/*")
     kit.run(FIRST)
     assert [words[1] for words in kit.calls] == ["daemon-reload", "reset-failed", "restart"]
