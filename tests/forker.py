@@ -144,42 +144,47 @@ def _serve():
         importlib.import_module(name)
     gc.freeze()  # A collection would touch, and so copy, every page.
     orders = socket.socket(fileno=os.dup(0))
+    listeners = {}  # For each running command, where to write its exit status.
+    signal.signal(signal.SIGCHLD, lambda *_: _report_exits(listeners))
     while True:
         order, files, _, _ = socket.recv_fds(orders, _LONGEST_ORDER, 4)
-        _reap()
         if not order:
             os._exit(0)
-        if not os.fork():
-            try:
-                orders.close()
-                _look_after(json.loads(order), *files)
-            except BaseException:
-                traceback.print_exc()
-            os._exit(70)
-        for file in files:
-            os.close(file)
+        listener, *streams = files
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        if not (child := os.fork()):
+            _become_command(json.loads(order), streams)
+        listeners[child] = listener
+        os.write(listener, b"%d" % child)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        for stream in streams:
+            os.close(stream)
 
 
-def _reap():
-    with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+def _report_exits(listeners):
+    while True:
+        try:
+            child, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return
+        if not child:
+            return
+        with contextlib.suppress(BrokenPipeError), open(listeners.pop(child), "wb") as listener:
+            listener.write(b"%d" % os.waitstatus_to_exitcode(status))
 
 
-def _look_after(order, news, *streams):
-    """Stand in as the command's parent, and tell the test its pid and then its exit status."""
-    if not (child := os.fork()):
-        os.close(news)
+def _become_command(order, streams):
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
-            os.close(stream)
+        os.closerange(len(streams), 1024)
         os._exit(_run_command(**order))
-    for stream in streams:
-        os.close(stream)
-    with contextlib.suppress(BrokenPipeError):
-        os.write(news, b"%d" % child)
-        os.write(news, b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-    os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(70)
 
 
 def _run_command(words, env, cwd, fault):
