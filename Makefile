@@ -22,7 +22,7 @@ simulate: $(VENV)/.test
 
 interop: $(VENV)/.test
 	devcloud/devcloud prepare
-	$(BIN)/pytest -q -n 2 --dist loadfile tests/interop
+	$(BIN)/pytest -q -n 5 --dist loadfile --no-loadscope-reorder tests/interop
 
 boot: $(VENV)/.test
 	devcloud/devcloud prepare

@@ -1,4 +1,4 @@
-"""The real command, forked from a process that has imported it already.
+"""Python commands, forked from a process that has imported their code already.
 
 Nine tenths of a short run is Python starting, and the tests make thousands of runs.
 """
@@ -15,23 +15,31 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import traceback
 from pathlib import Path
+from tempfile import TemporaryFile
+
+from tests.interop import bind_mounts
 
 # Python reads these as it starts, so a process that needs other values cannot be forked.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_")
 _NOT_PRELOADED = ("collectagent.__main__", "collectagent.testing")
 _LONGEST_ORDER = 128 * 1024
+_NOT_STARTED = 125
 
 
 class Forker:
-    """Its own process is started on the first use. Any number of commands may run at once."""
+    """Its own process is started on the first use. Any number of commands may run at once.
 
-    def __init__(self):
+    It imports collectagent, or else only the libraries that the modules `libraries_of` import:
+    those modules themselves may look at the machine as they load.
+    """
+
+    def __init__(self, python=sys.executable, env=os.environ, libraries_of=()):
         self.newest = None
-        self._env = dict(os.environ)
+        self._command = [python, "-m", __name__, *libraries_of]
+        self._env = dict(env)
         self._lock = threading.Lock()
         self._process = self._orders = None
 
@@ -41,8 +49,9 @@ class Forker:
         is_short = len(json.dumps([words, env])) < _LONGEST_ORDER // 2
         return is_short and not is_daemon and _at_start(env) == _at_start(self._env)
 
-    def run(self, words, *, timeout, input="", **options):
-        with _text_file() as stdin, _text_file() as stdout, _text_file() as stderr:
+    def run(self, words, *, timeout, input=b"", **options):
+        """Return the status, and the output as bytes."""
+        with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
             stdin.write(input)
             stdin.seek(0)
             process = self.start(words, stdin=stdin, stdout=stdout, stderr=stderr, **options)
@@ -52,11 +61,17 @@ class Forker:
                 process.kill()
             stdout.seek(0)
             stderr.seek(0)
+            assert status != _NOT_STARTED, stderr.read()
             return subprocess.CompletedProcess(words, status, stdout.read(), stderr.read())
 
-    def start(self, words, *, env, stdout, stderr, stdin=None, cwd=None, fault=()):
-        """`fault` is the name of a function in tests/promises/faults.py, and its arguments."""
-        order = {"words": words, "env": env, "cwd": os.path.abspath(cwd or "."), "fault": fault}
+    def start(self, words, *, env, stdout, stderr, stdin=None, cwd=".", fault=(), binds=()):
+        """The first word is the path of a Python script.
+
+        `fault` is the name of a function in tests/promises/faults.py, and its arguments.
+        `binds` are pairs of a source and a target, to mount in a namespace of the command's own.
+        """
+        order = {"words": words, "env": env, "cwd": os.path.abspath(cwd)}
+        order |= {"fault": fault, "binds": binds}
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, open(os.devnull) as nothing:
             files = [file.fileno() for file in (theirs, stdin or nothing, stdout, stderr)]
@@ -75,7 +90,7 @@ class Forker:
                 self._orders, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
                 with theirs:
                     self._process = subprocess.Popen(
-                        [sys.executable, "-m", __name__],
+                        self._command,
                         cwd=Path(__file__).parents[1],
                         env=self._env,
                         stdin=theirs,
@@ -121,10 +136,6 @@ class Forked:
         self._news.close()
 
 
-def _text_file():
-    return tempfile.TemporaryFile("w+", errors="replace")
-
-
 def _is_readable(file, seconds):
     poller = select.poll()
     poller.register(file, select.POLLIN)
@@ -135,13 +146,26 @@ def _at_start(env):
     return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
 
 
-def _serve():
+def _import_collectagent():
     package = importlib.import_module("collectagent")
     for module in pkgutil.walk_packages(package.__path__, "collectagent."):
         if not module.name.startswith(_NOT_PRELOADED):
-            importlib.import_module(module.name)
-    for name in ("tests.promises.faults", "encodings.idna", "netrc"):
+            with contextlib.suppress(Exception):  # It is for the tests that need it to fail.
+                importlib.import_module(module.name)
+    for name in ("encodings.idna", "http.client", "netrc"):
         importlib.import_module(name)
+
+
+def _import_libraries_of(modules):
+    for name in modules:
+        importlib.import_module(name)
+    packages = {name.partition(".")[0] for name in modules}
+    for name in list(sys.modules):
+        if name.partition(".")[0] in packages:
+            del sys.modules[name]
+
+
+def _serve():
     gc.freeze()  # A collection would touch, and so copy, every page.
     orders = socket.socket(fileno=os.dup(0))
     listeners = {}  # For each running command, where to write its exit status.
@@ -184,20 +208,26 @@ def _become_command(order, streams):
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(70)
+        os._exit(_NOT_STARTED)
 
 
-def _run_command(words, env, cwd, fault):
+def _run_command(words, env, cwd, fault, binds):
+    script = compile(Path(words[0]).read_bytes(), words[0], "exec")
+    if binds:
+        bind_mounts.enter(binds)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.argv = words
+    sys.argv, status = words, 0
     if fault:
-        getattr(sys.modules["tests.promises.faults"], fault[0])(*fault[1:])
+        getattr(importlib.import_module("tests.promises.faults"), fault[0])(*fault[1:])
     try:
-        status = sys.modules["collectagent.cli.main"].main()
+        exec(script, {"__name__": "__main__"})
     except SystemExit as request:
-        status = request.code
+        status = request.code or 0
+    except Exception:
+        traceback.print_exc()
+        status = 1
     # What Python does as it exits, but for freeing every object.
     for thread in threading.enumerate():
         if not thread.daemon and thread is not threading.current_thread():
@@ -205,8 +235,12 @@ def _run_command(words, env, cwd, fault):
     atexit._run_exitfuncs()
     with contextlib.suppress(OSError):
         sys.stdout.flush()
-    return int(status or 0)
+    return int(status)
 
 
 if __name__ == "__main__":
+    if sys.argv[1:]:
+        _import_libraries_of(sys.argv[1:])
+    else:
+        _import_collectagent()
     _serve()

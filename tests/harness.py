@@ -1,6 +1,7 @@
 """A server of the tests' own: the real command, under a root directory that stands in for `/`."""
 
 import contextlib
+import io
 import json
 import os
 import signal
@@ -35,6 +36,11 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
     except OSError:
         return False
+
+
+def _as_text(output):
+    """As `subprocess` reads it, line endings too."""
+    return io.TextIOWrapper(io.BytesIO(output), errors="replace").read()
 
 
 class Server:
@@ -98,8 +104,9 @@ class Server:
     def run(self, *arguments, expect=0, command=COMMAND, fresh=False, **options):
         """`expect` is the exit status, or None for any."""
         words, options = [str(command), *map(str, arguments)], {"env": self.env, **options}
-        if not fresh and self._can_fork(words, options, "input"):
+        if not fresh and self._can_fork(words, options):
             done = self.forker.run(words, timeout=PATIENCE, **options)
+            done.stdout, done.stderr = _as_text(done.stdout), _as_text(done.stderr)
         else:
             options = {"timeout": PATIENCE, "errors": "replace", **options}
             done = subprocess.run(words, capture_output=True, check=False, **options)
@@ -135,10 +142,10 @@ class Server:
                 if Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19] == started:
                     os.killpg(int(pid), signal.SIGKILL)
 
-    def _can_fork(self, words, options, *more_options):
+    def _can_fork(self, words, options):
         return (
             self.forker
-            and set(options) <= {"env", "cwd", "fault", *more_options}
+            and set(options) <= {"env", "cwd", "fault"}
             and os.path.realpath(words[0]) == os.path.realpath(COMMAND)
             and self.forker.can_run(words, options["env"])
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import subprocess
 import uuid
@@ -33,12 +34,17 @@ def devcloud(*arguments, check=True):
 
 def eventually(probe, what, timeout=PATIENCE):
     """At a pace that spares Heat."""
-    return harness.eventually(probe, what, timeout, pause=0.2)
+    return harness.eventually(probe, what, timeout, pause=0.5)
+
+
+@functools.cache
+def _environment():
+    return json.loads(devcloud("env", "--json").stdout)
 
 
 class Cloud:
     def __init__(self):
-        self.env = json.loads(devcloud("env", "--json").stdout)
+        self.env = _environment()
         self.cfn_url = self.env["HEAT_CFN_URL"]
         self._stacks = []
         self._session = requests.Session()
@@ -67,10 +73,11 @@ class Cloud:
         return reply.json() if method in ("GET", "POST") else None
 
     def close(self):
-        """Ask for every stack's deletion. Heat carries that out while later tests run."""
+        """Delete the stacks that still wait, which keep Heat busy. The others cost it nothing."""
         for stack in self._stacks:
             with contextlib.suppress(requests.HTTPError):  # The test deleted it itself.
-                stack.delete(wait=False)
+                if stack.status.endswith("_IN_PROGRESS"):
+                    stack.delete(wait=False)
         self._session.close()
 
     def log_in(self):

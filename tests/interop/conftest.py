@@ -7,6 +7,17 @@ import pytest
 from tests.interop.cloud import Cloud, devcloud
 from tests.interop.guest import Guest
 
+# The workers take these files first, so that the others fill the time in which they wait.
+LONGEST_FIRST = ["test_fleet", "test_transports", "test_systemd", "test_stacks", "test_deployments"]
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        is_long = item.path.parent.name == "interop" and item.path.stem in LONGEST_FIRST
+        return LONGEST_FIRST.index(item.path.stem) if is_long else len(LONGEST_FIRST)
+
+    items.sort(key=place)
+
 
 @pytest.fixture(scope="session")
 def devcloud_running(tmp_path_factory):
@@ -33,7 +44,7 @@ def devcloud_running(tmp_path_factory):
 
 @pytest.fixture
 def cloud(devcloud_running):
-    """Real Heat. The stacks that a test creates are deleted after it."""
+    """Real Heat. The stacks that a test leaves waiting are deleted after it."""
     with contextlib.closing(Cloud()) as cloud:
         yield cloud
 

@@ -13,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.forker import Forker
 from tests.interop.installing import CACHE, unguarded
 
 TOOLS = ("os-collect-config", "os-refresh-config", "os-apply-config")
@@ -20,6 +21,12 @@ REQUIREMENTS = (*(f"{tool}==14.1.0" for tool in TOOLS), "oslo.config==10.8.1", "
 HEAT_AGENTS = "13.0.0"  # Only its source archive holds the scripts.
 PROJECT = Path(__file__).resolve().parents[2]
 
+_REAL_MODULES = (
+    "os_collect_config.collect",
+    "os_refresh_config.os_refresh_config",
+    "os_apply_config.apply_config",
+)
+_ENV = {"HOME": "/var/work", "LC_ALL": "C", "PYTHONPATH": str(PROJECT / "tests/guard")}
 _COVERED = ("/var", "/usr/libexec", "/etc")
 _FROM_HOST = ("passwd", "group", "hosts", "nsswitch.conf", "ld.so.cache", "os-release")
 
@@ -55,6 +62,14 @@ def _install():
         unguarded(*command, cwd=CACHE)
 
 
+@functools.cache
+def _forker(tools):
+    """It ends with this process."""
+    if tools == "real":
+        return Forker(installed() / "python", _ENV, _REAL_MODULES)
+    return Forker(env=_ENV)
+
+
 class Guest:
     """A directory that its commands see as /etc, /var and /usr/libexec, in a mount namespace.
 
@@ -75,6 +90,7 @@ class Guest:
 
     def use(self, tools: str):
         """Swap the packages: "real" or "ours"."""
+        self._tools = tools
         for name in (*TOOLS, "dib-run-parts"):
             link = self.root / "bin" / name
             link.unlink(missing_ok=True)
@@ -107,8 +123,22 @@ class Guest:
         }
 
     def run(self, *argv: str, env=None, stdin=b"") -> subprocess.CompletedProcess:
+        if argv[0] in TOOLS:
+            script = self.root / "bin" / argv[0]
+            return self.run_script(self._tools, script, *argv[1:], env=env, stdin=stdin)
         command, env = self._command(argv), self._environment(env)
         return subprocess.run(command, env=env, input=stdin, capture_output=True, timeout=120)
+
+    def run_script(self, tools: str, *argv, env=None, stdin=b"") -> subprocess.CompletedProcess:
+        """A Python script, forked from a process with the libraries of those tools. Takes root."""
+        return _forker(tools).run(
+            list(map(str, argv)),
+            env=self._environment(env),
+            cwd="/var/work",
+            binds=self._binds(),
+            input=stdin,
+            timeout=120,
+        )
 
     def start(self, *argv: str, env=None) -> subprocess.Popen:
         """Its pid is the command's own. What it prints is added to `printed`."""
@@ -117,22 +147,19 @@ class Guest:
             return subprocess.Popen(self._command(argv), env=self._environment(env), **streams)
 
     def _environment(self, extra):
-        return {
-            "PATH": f"{self.root}/bin:/usr/bin:/bin",
-            "HOME": "/var/work",
-            "LC_ALL": "C",
-            "PYTHONPATH": str(PROJECT / "tests/guard"),
-            **(extra or {}),
-        }
+        return {**_ENV, "PATH": f"{self.root}/bin:/usr/bin:/bin", **(extra or {})}
 
-    def _command(self, argv):
+    def _binds(self):
         needed = (PROJECT, CACHE, Path(sys.prefix), Path(sys.base_prefix), self.root)
         kept = [str(p) for p in needed if any(p.is_relative_to(c) for c in _COVERED)]
-        steps = []
+        binds = []
         for name in filter(os.path.isdir, ["/etc/alternatives", *kept]):
             self.path(name).mkdir(parents=True, exist_ok=True)
-            steps.append(["mount", "-n", "--bind", name, str(self.path(name))])
-        steps += (["mount", "-n", "--rbind", str(self.path(name)), name] for name in _COVERED)
+            binds.append((name, str(self.path(name))))
+        return binds + [(str(self.path(name)), name) for name in _COVERED]
+
+    def _command(self, argv):
+        steps = [["mount", "-n", "--rbind", *pair] for pair in self._binds()]
         script = " && ".join([*map(shlex.join, steps), "umask 022", "cd /var/work", 'exec "$@"'])
         as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
         return ["unshare", *as_root, "--mount", "sh", "-c", script, "guest", *argv]

@@ -16,7 +16,7 @@ OUTAGE = 120
 PATIENCE = 300
 # Reports the user name, which changes with the password: a signal's data is for all to read.
 HOOK = """
-    printf %s "$(collectagent get rabbit.username)" > "$COLLECTAGENT_OUTPUT"
+    printf %s "$(grep -o 'user-[0-9]' "$COLLECTAGENT_METADATA")" > "$COLLECTAGENT_OUTPUT"
     while [ -e "$COLLECTAGENT_ROOT/hold" ]; do sleep 1; done
 """
 

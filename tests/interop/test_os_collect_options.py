@@ -4,7 +4,6 @@ Each side only prints the value of every option, so nothing is collected.
 """
 
 import json
-import sys
 import tempfile
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collectagent.compat.os_tools.options import OPTIONS
-from tests.interop.peers import Guest, installed, seeded
+from tests.interop.peers import Guest, seeded
 
 SHARED = [name for name in OPTIONS if not name.startswith(("collectagent.", "keystone.", "log_"))]
 REAL = f"""
@@ -37,10 +36,10 @@ def read_by_both(files, arguments, env=None):
         guest.path("/var/work/named.d").mkdir()
         for name, text in files.items():
             guest.write(name, text)
-        programs = ((installed() / "python", REAL), (sys.executable, OURS))
-        runs = [
-            guest.run(str(python), "-c", code, *arguments, env=env) for python, code in programs
-        ]
+        runs = []
+        for tools, code in (("real", REAL), ("ours", OURS)):
+            guest.write("/bin/program", code)
+            runs.append(guest.run_script(tools, guest.path("/bin/program"), *arguments, env=env))
     return [json.loads(run.stdout) if run.returncode == 0 else run.returncode for run in runs]
 
 
