@@ -1,0 +1,33 @@
+"""Other tests find the whole package imported already, and so cannot see what these do."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+PROJECT = Path(__file__).parents[1]
+EACH_COMMAND_ALONE = """
+import importlib, pkgutil, sys
+import collectagent
+from collectagent.cli.main import COMMANDS, DROP_INS
+
+modules = [f"cli.{name.replace('-', '_')}" for name in ("run", *COMMANDS)]
+for module in [*modules, *DROP_INS.values()]:
+    for name in [name for name in sys.modules if name.startswith("collectagent.")]:
+        del sys.modules[name]
+    importlib.import_module(f"collectagent.{module}")
+for module in pkgutil.walk_packages(collectagent.__path__, "collectagent."):
+    if module.name != "collectagent.__main__":
+        importlib.import_module(module.name)
+"""
+
+
+def test_each_command_can_be_the_first_import_and_every_module_loads():
+    subprocess.run([sys.executable, "-c", EACH_COMMAND_ALONE], check=True)
+
+
+def test_shipped_files_import_only_the_hook_module():
+    files = [*PROJECT.glob("hooks/[0-9]*"), *PROJECT.glob("health/[0-9]*")]
+    imports = re.compile(r"^(?:from|import) collectagent.*", re.M)
+    found = {line for file in files for line in imports.findall(file.read_text())}
+    assert found == {"from collectagent import hook"}
