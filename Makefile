@@ -6,7 +6,7 @@ SEED ?= 1
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install -q --disable-pip-version-check
 # With LOWEST=1, a new environment gets the oldest libraries that setup.cfg allows.
-FLOORS = $(if $(LOWEST),$(shell sed -n '/^install_requires/,/^$$/s/^ *\([^ #]*\)>=/\1==/p' setup.cfg))
+FLOORS = $(if $(LOWEST),$(shell sed -n '/^install_requires/,/^$$/s/^ *\([^ #]*\)>=\([^,]*\).*/\1==\2/p' setup.cfg))
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test simulate interop boot lint bench dist pins clean
