@@ -3,6 +3,7 @@ import os
 import runpy
 from pathlib import Path
 
+import hypothesis
 import pytest
 
 pytest.register_assert_rewrite(
@@ -20,6 +21,15 @@ os.environ["PYTHONPATH"] = str(GUARD)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile the package anew.
 os.umask(0o022)  # The agent refuses files that others can write.
 Server.forker = Forker()
+# Whether a property holds must depend neither on chance nor on how busy the machine is.
+hypothesis.settings.register_profile(
+    "steady",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("steady")
 
 
 def pytest_unconfigure():

@@ -3,10 +3,11 @@
 import os
 import signal
 import socket
+import uuid
 
 import pytest
 
-from tests.harness import eventually, is_running, wait_for_polls
+from tests.harness import PATIENCE, eventually, is_running, wait_for_polls
 
 
 def test_it_is_silent_while_nothing_happens_and_stops_on_sigterm(server, sandbox):
@@ -22,21 +23,36 @@ def test_it_is_silent_while_nothing_happens_and_stops_on_sigterm(server, sandbox
     assert agent.wait() == 0
 
 
-def test_sighup_reloads_and_polls_now_and_a_bad_file_changes_nothing(server, sandbox):
+@pytest.fixture
+def told(server):
+    """A function that returns the next thing that the service tells systemd."""
+    name = f"collectagent-test-{uuid.uuid4()}"
+    server.env["NOTIFY_SOCKET"] = f"@{name}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(f"\0{name}")
+        manager.settimeout(PATIENCE)
+        yield lambda: manager.recv(200).decode()
+
+
+def test_sighup_reloads_and_polls_now_and_a_bad_file_changes_nothing(server, sandbox, told):
+    def finish_cycle():
+        """An edit during a cycle counts as the hook's, and is read without any signal."""
+        eventually(lambda: told() == "STATUS=nothing is due")
+
     slow = {"polling_interval": 3600, "min_polling_interval": 3600}
     server.configure(**slow)
     server.hook("10-app")
     agent = server.start()
-    eventually(lambda: server.runs)
+    finish_cycle()
     server.configure(**slow, ignore=["noise"])
     sandbox.metadata = {"noise": 1, "a": 1}
     agent.send_signal(signal.SIGHUP)
-    eventually(lambda: len(server.runs) == 2)
+    finish_cycle()
 
     server.configure(poling_interval=1)
     sandbox.metadata = {"noise": 2, "a": 2}
     agent.send_signal(signal.SIGHUP)
-    eventually(lambda: len(server.runs) == 3)
+    finish_cycle()
     assert [[c["path"] for c in changes] for _, _, changes in server.runs[1:]] == [["a"], ["a"]]
     assert "did you mean polling_interval?; the earlier settings stay" in agent.log()
 
@@ -53,14 +69,10 @@ def test_it_waits_for_boot_data_that_is_not_there_yet(bare_server, sandbox):
     assert bare_server.ran == ["10-app"]
 
 
-def test_systemd_is_told_and_hooks_cannot_speak_for_the_agent(server, sandbox):
+def test_systemd_is_told_and_hooks_cannot_speak_for_the_agent(server, told):
     server.hook("10-app", '[ -z "$NOTIFY_SOCKET" ]')
-    name = f"collectagent-test-{os.getpid()}"
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        manager.bind(f"\0{name}")
-        manager.settimeout(60)
-        server.start(env={**server.env, "NOTIFY_SOCKET": f"@{name}"})
-        heard = [manager.recv(200).decode() for _ in range(3)]
+    server.start()
+    heard = [told() for _ in range(3)]
     assert heard == ["READY=1", "STATUS=running hook 10-app", "STATUS=nothing is due"]
 
 

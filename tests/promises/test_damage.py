@@ -144,8 +144,8 @@ def test_a_disk_that_fails_is_reported_and_nothing_is_damaged(busy, sandbox, cod
 
 def test_the_service_reports_a_failing_disk_once_and_goes_on(server, sandbox):
     server.once()
+    sandbox.metadata = {"version": 2}  # First, or an idle poll would fail at another write.
     server.launch(fault=("break_disk", 0, "EROFS"))
-    sandbox.metadata = {"version": 2}
     wait_for_polls(sandbox, 4)
     [error] = lines(server.log(), "error")
     assert "Read-only file system" in error
