@@ -23,13 +23,16 @@ def results(sandbox):
     }
 
 
-def test_each_transport_carries_the_result_and_each_id_runs_once(server, sandbox):
+@pytest.mark.parametrize("source", ["cfn", "heat", "request", "zaqar"])
+def test_each_transport_carries_the_result_and_each_id_runs_once(server, sandbox, source):
+    server.boot(sandbox.block(source))
     transports = ["CFN_SIGNAL", "HEAT_SIGNAL", "TEMP_URL_SIGNAL", "ZAQAR_SIGNAL", "NO_SIGNAL"]
     script = f"#!/bin/sh\n{COUNT}echo out; echo err >&2; echo 7 > $heat_outputs_path.result"
     listed = [
         deployment(sandbox, t, script, transport=t, outputs=["result", "unset"]) for t in transports
     ]
     sandbox.metadata = {"deployments": listed}
+    sandbox.publish()
     server.hook("10-app")
     server.once()
     expected = {
@@ -42,6 +45,7 @@ def test_each_transport_carries_the_result_and_each_id_runs_once(server, sandbox
 
     server.reboot()
     sandbox.metadata = {"deployments": [*listed[1:], deployment(sandbox, "B", COUNT)]}
+    sandbox.publish()
     server.once()
     assert (count(server), len(sandbox.signals), server.ran) == (6, 5, ["10-app"])
     assert not list((server.state / "scripts").glob(listed[0]["id"] + "*"))
@@ -63,7 +67,7 @@ def test_inputs_of_any_type_reach_a_script_as_text(server, sandbox):
 
 def test_a_failure_stops_no_other_deployment_and_a_failed_hook_stops_none(server, sandbox):
     server.hook("10-app", "exit 1")
-    server.configure(deployments={"timeout": 0.2})
+    server.configure(deployments={"timeout": 3})  # The scripts that end have the same limit.
     configs = {"exits": "echo why >&2; exit 3", "hangs": "sleep 600", "fine": "true"}
     sandbox.metadata = {"deployments": [deployment(sandbox, *item) for item in configs.items()]}
     server.once(expect=1)

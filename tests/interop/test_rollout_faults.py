@@ -19,7 +19,7 @@ class WatchedCluster(WatchedEtcd):
 
     def __init__(self, directory, cluster, name):
         self.member = cluster.members[0]
-        self.group = Semaphore(Rollout(tuple(cluster.urls), name))
+        self.group = Semaphore(Rollout(etcd=tuple(cluster.urls), group=name))
         super().__init__(directory)
 
     @property

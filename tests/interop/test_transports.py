@@ -1,4 +1,7 @@
-"""Every way to receive metadata with every way to answer, on real Heat, Swift and Zaqar."""
+"""Every way to receive metadata and every way to answer, on real Heat, Swift and Zaqar.
+
+tests/agent/test_deployments.py has every pair of the two, against the sandbox.
+"""
 
 import signal
 
@@ -7,7 +10,13 @@ import pytest
 from tests.harness import eventually
 from tests.interop.cloud import TRANSPORTS
 
-SIGNALS = ("CFN_SIGNAL", "HEAT_SIGNAL", "TEMP_URL_SIGNAL", "ZAQAR_SIGNAL")
+# No source is paired with its own service, so neither can lean on what the other has set up.
+SIGNALS = {
+    "CFN_SIGNAL": "zaqar",
+    "HEAT_SIGNAL": "request",
+    "TEMP_URL_SIGNAL": "heat",
+    "ZAQAR_SIGNAL": "cfn",
+}
 
 
 @pytest.fixture
@@ -46,9 +55,8 @@ def complete_update(stack, guest, message):
     assert guest.runs[before:] == [["50-message", "change", [change]]]
 
 
-@pytest.mark.parametrize("source", TRANSPORTS)
-def test_deployments_succeed_update_and_fail_over_every_signal_transport(serve, source):
-    pairs = {transport: serve(source, transport) for transport in SIGNALS}
+def test_deployments_succeed_update_and_fail_over_every_source_and_signal_transport(serve):
+    pairs = {transport: serve(source, transport) for transport, source in SIGNALS.items()}
 
     def all_outputs(status, key):
         return {name: stack.outputs(status)[key] for name, (stack, _) in pairs.items()}

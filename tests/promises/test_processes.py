@@ -102,10 +102,10 @@ def test_a_hook_may_start_a_daemon_that_keeps_its_pipes(server, waiting_stack):
 
 @pytest.mark.parametrize(
     "flood",
-    ["dd if=/dev/zero bs=1M count=2048", "yes | head -c 20000000"],
+    ["dd if=/dev/zero bs=1M count=400", "yes | head -c 20000000"],
     ids=["one line", "lines"],
 )
-def test_a_hook_may_print_gigabytes(server, waiting_stack, flood):
+def test_a_hook_may_print_more_than_the_agent_may_hold(server, waiting_stack, flood):
     peak = 'grep VmHWM /proc/$PPID/status > "$COLLECTAGENT_ROOT/peak"'
     server.hook("10-floods", f"{flood}; {peak}; echo the last words; exit 1")
     log = server.once(expect=1).stderr
