@@ -7,15 +7,23 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install -q --disable-pip-version-check
 # With LOWEST=1, a new environment gets the oldest libraries that setup.cfg allows.
 FLOORS = $(if $(LOWEST),$(shell sed -n '/^install_requires/,/^$$/s/^ *\([^ #]*\)>=\([^,]*\).*/\1==\2/p' setup.cfg))
+# What leans on the standard library or on a library: TLS, parsers, archives, processes and pytest.
+BY_VERSION = $(addprefix tests/,test_imports.py test_limits.py cfn_init cloud config metadata \
+	sources system templates testing agent/test_deployments.py agent/test_service.py \
+	cli/test_main.py compat/cfn/test_hup_files.py compat/cfn/test_signal.py \
+	compat/os_tools/test_configuration.py hooks/test_etc_hosts.py hooks/test_module.py)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test simulate interop boot lint bench dist pins clean
+.PHONY: demo test test-versions simulate interop boot lint bench dist pins clean
 
 demo: $(VENV)/.run
 	@$(BIN)/python demo/story.py
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 3 --dist worksteal tests --ignore tests/interop --ignore tests/boot
+
+test-versions: $(VENV)/.test
+	$(BIN)/pytest -q $(BY_VERSION)
 
 simulate: $(VENV)/.test
 	$(BIN)/python -m tests.simulator --fleets $(FLEETS) --seed $(SEED)
