@@ -13,6 +13,7 @@ from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.signals import bodies, handles
 from collectagent.signals.handles import URL_LIFETIME, Handle
+from collectagent.signals.outbox import BY_HAND
 from collectagent.signals.resource import ResourceSignaller, TooEarly
 from collectagent.state.records import Delivery, Signal
 from collectagent.system.log import mask
@@ -20,6 +21,7 @@ from collectagent.system.log import mask
 # Heat answers 500 for ever once a handle is deleted, but also while its engine or Keystone is
 # down. A count and not a time bounds it, so that no clock can end the retries early.
 MOST_SERVER_ERRORS = 120
+_EXPIRED_ON_AWS = "Request has expired"  # Its handles outlive the longest wait.
 _FINAL = (400, 401, 403, 404, 405, 410, 413)
 
 
@@ -57,6 +59,8 @@ class Courier:
         except Refusal as refusal:  # By Keystone.
             refusal.final = refusal.status == 401
             raise
+        if reply.message == _EXPIRED_ON_AWS and signal.author != BY_HAND:
+            return "not awaited"  # As for a server that a group adds long after the last update.
         if not reply.ok:
             # Of the real receivers only Swift answers in HTML, and never with 403.
             by_proxy = reply.is_page and reply.status not in (401, 404)

@@ -5,6 +5,7 @@ import pytest
 from collectagent.cloud.client import Cloud
 from collectagent.signals import handles
 from collectagent.signals.courier import MOST_SERVER_ERRORS, Courier
+from collectagent.signals.outbox import BY_HAND
 from collectagent.state.records import Signal
 from collectagent.testing.sandbox import HANG_UP, Reply
 
@@ -79,7 +80,6 @@ def test_same_id_sent_twice_is_delivered_twice(server, kind):
     [
         ("aws", 20 * 60, "20 minutes ago"),
         ("token", 2 * 3600, "token has most likely expired"),
-        ("s3", 25 * 3600, "Request has expired"),
     ],
 )
 def test_expired_handle_is_refused_for_good_with_the_likely_cause(server, kind, age, cause):
@@ -136,3 +136,9 @@ def test_login_that_keystone_refuses_is_final(server):
 def test_deployment_without_a_transport_is_not_awaited(server):
     assert server.signal(deployment(server, "NO_SIGNAL")).status == "not awaited"
     assert not server.sandbox.requests
+
+
+def test_expired_handle_of_awss_is_not_awaited_but_a_command_is_told(server):
+    handle = server.sandbox.new_handle("s3", age=25 * 3600)
+    assert server.signal(handle).status == "not awaited"
+    assert "Request has expired" in server.signal(handle, author=BY_HAND).error
