@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import re
 import shutil
@@ -148,6 +149,30 @@ def partial_beside(path: Path) -> Iterator[tuple[Path, int]]:
             os.close(file)
 
 
+@contextlib.contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """Yield a private directory. If a kill leaves it behind, the next one removes it."""
+    with partial_name(temporary_directory() / "scratch") as scratch:
+        scratch.mkdir(0o700)
+        with _locked(scratch):  # Other containers may share the place, and cannot see this pid.
+            yield scratch
+
+
+def temporary_directory() -> Path:
+    """Unlike `tempfile.gettempdir`, this writes nothing, and so works on a full disk."""
+    return Path(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"))
+
+
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def remove_durably(path: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         path.unlink()
@@ -266,10 +291,14 @@ def _writer(pid: int) -> str:
 
 def _discard(partial: Path) -> None:
     with contextlib.suppress(OSError):
-        try:
+        found = partial.lstat()
+        if not stat.S_ISDIR(found.st_mode):
             partial.unlink()
-        except IsADirectoryError:
-            shutil.rmtree(partial)
+        elif found.st_uid != os.geteuid():
+            partial.rmdir()
+        else:
+            with _locked(partial):
+                shutil.rmtree(partial)
 
 
 def sync_directory(path: Path) -> None:

@@ -7,8 +7,7 @@ import errno
 import math
 import os
 import stat
-import tempfile
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -57,7 +56,7 @@ def commit(
         with _staged(plan.stale, control, durable) as staged:
             images = _images(plan.stale, keep, control)
             remember(images)
-            undoing.callback(restore, images, control)
+            undoing.enter_context(_undone_on_failure(images, control))
             for file in _in_the_way(plan.stale):
                 control.beat()
                 _remove(file)
@@ -65,11 +64,22 @@ def commit(
                 control.beat()
                 _put(file, staged, durable)
         validators.judge_live(plan.wanted, [] if unjudged else plan.stale, control, timeout)
-        undoing.pop_all()
     for file, why in plan.changes:
         if file.secret and why == "new":
             log.info("%s holds a secret and has no stated mode: it is closed to others", file.name)
     return plan.changes
+
+
+@contextlib.contextmanager
+def _undone_on_failure(images: Sequence[Rendered], control: Control) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as cause:
+        try:
+            restore(images, control)
+        except TemplateError as error:
+            raise TemplateError(f"{cause}; and not every file went back: {error}") from None
+        raise
 
 
 def judge(
@@ -103,8 +113,9 @@ def restore(images: Sequence[Rendered], control: Control | None = None) -> Chang
     If one fails the others still go back, and then TemplateError names the failure.
     It does not stop half-way when the agent is told to.
     """
-    first = {image.target: image for image in reversed(images)}
-    ordered = [first[path] for path in sorted(first)]
+    named = {image.target for image in images}
+    first = {_place_of(image, named): image for image in reversed(images)}
+    ordered = [first[path] for path in sorted(first, key=lambda path: path.parts)]
     done: dict[Path, str] = {}
     failures = []
     _sweep(ordered)
@@ -113,7 +124,7 @@ def restore(images: Sequence[Rendered], control: Control | None = None) -> Chang
             if control:
                 control.beat()
             # Below what is a link or a file just now, its path would lead to something else.
-            above = (parent for parent in image.target.parents if parent in first)
+            above = (parent for parent in image.target.parents if parent in named)
             if all(target.kind(parent) in (stat.S_IFDIR, None) for parent in above):
                 try:
                     with image.failing_to("put back"):
@@ -125,6 +136,14 @@ def restore(images: Sequence[Rendered], control: Control | None = None) -> Chang
     if failures:
         raise failures[0]
     return [(image, done[image.target]) for image in ordered if image.target in done]
+
+
+def _place_of(image: Rendered, named: Set[Path]) -> Path:
+    """Tell two names of one file for the same, unless a link on the way is itself to go back."""
+    if named.isdisjoint(image.target.parents):
+        with contextlib.suppress(OSError, TemplateError):
+            return image.resolved().target
+    return image.target
 
 
 def _clear_for(image: Rendered) -> str:
@@ -186,7 +205,7 @@ def _require_way(given: Rendered, file: Rendered, stale: Mapping[Path, Rendered]
 
 
 def _require_no_directory(file: Rendered, stale: Mapping[Path, Rendered]) -> None:
-    """A directory gives way only if the set removes all that is in it, or asks for it to go."""
+    """A directory gives way only if it holds something, and the set removes all of that."""
     if not file.is_directory and _found(file.target) == stat.S_IFDIR:
         inside = [stale.get(entry) for entry in file.target.rglob("*")]
         if not inside or not all(other and other.content is None for other in inside):
@@ -224,7 +243,7 @@ def _found(path: Path) -> int | None:
 def _sweep(files: Iterable[Rendered]) -> None:
     one_in_each = {os.path.dirname(file.target): file.target for file in files}
     places = {parent for path in one_in_each.values() for parent in path.parents}
-    for directory in (*places, Path(tempfile.gettempdir())):
+    for directory in (*places, disk.temporary_directory()):
         disk.remove_abandoned(directory)
 
 

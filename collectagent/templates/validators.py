@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -88,14 +87,13 @@ def _staged_copy(candidates: Sequence[Rendered], control: Control) -> Iterator[P
     by_path = {file.target: file for file in candidates}
     directories = {parent for path in by_path for parent in path.parents}
     directories |= {f.target for f in candidates if f.is_directory and f.content is not None}
-    with files.partial_name(Path(os.path.realpath(tempfile.gettempdir()), "copy")) as private:
-        private.mkdir(0o700)
+    with files.scratch_directory() as private:
         copy = private / "root"
         for directory in sorted(directories):
             _inside(copy, directory).mkdir(0o755)
             for entry in _entries(directory):
                 if entry not in by_path and entry not in directories:
-                    real = Path(os.path.realpath(entry))
+                    real = _leads_to(entry)
                     is_copied = real in by_path or real in directories
                     _inside(copy, entry).symlink_to(_inside(copy, real) if is_copied else entry)
         for path, file in by_path.items():
@@ -112,6 +110,13 @@ def _entries(directory: Path) -> list[Path]:
         return [] if directory.is_symlink() else list(directory.iterdir())
     except OSError:
         return []
+
+
+def _leads_to(entry: Path) -> Path:
+    try:
+        return Path(os.path.realpath(entry)) if entry.is_symlink() else entry
+    except OSError:  # It has just been removed.
+        return entry
 
 
 def _guard_alike(directory: Path, copy: Path) -> None:

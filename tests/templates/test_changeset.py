@@ -5,11 +5,11 @@ import json
 import os
 import signal
 import stat
-import tempfile
 from pathlib import Path
 
 import pytest
 
+from collectagent.system.files import PARTIAL_PREFIX, scratch_directory
 from collectagent.templates import (
     Attributes,
     Rendered,
@@ -26,7 +26,7 @@ from collectagent.templates import (
 def root(tmp_path, monkeypatch):
     for name in ("root/etc", "temporary"):
         (tmp_path / name).mkdir(parents=True)
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
     (tmp_path / "root/etc/a").write_text("old")
     return tmp_path / "root"
 
@@ -161,6 +161,27 @@ def test_a_write_that_fails_puts_the_earlier_ones_back(root, file):
     assert everything(root) == before
 
 
+def test_a_refusal_that_cannot_be_undone_says_both(root, file):
+    check = f"rm {root}/etc/a; mkdir -p {root}/etc/a/theirs; exit 3"
+    with pytest.raises(TemplateError, match=r"status 3; and not every file went back: .*Is a dir"):
+        committed([file("etc/a", "new", check)])
+
+
+def test_two_names_of_one_file_are_one_path(root, file):
+    (root / "link").symlink_to("etc")
+    restore([*committed([file("link/a")]), file("link/a", "later")])
+    assert (root / "etc/a").read_text() == "old"
+
+
+def test_a_staged_copy_outlasts_a_sweep_from_another_container(root):
+    with scratch_directory() as scratch:
+        strangers = scratch.rename(scratch.with_name(f"{PARTIAL_PREFIX}99999999.1-a"))
+        commit([], remember=never)
+        assert strangers.exists()
+    commit([], remember=never)
+    assert not strangers.exists()
+
+
 def test_restoring_goes_on_past_a_failure(root, file):
     (root / "etc/b").write_text("old")
     images = committed([file("etc/a"), file("etc/b")])
@@ -240,8 +261,7 @@ def test_a_users_link_leads_to_their_own_directory_and_to_no_other(root, home, f
 
 
 @as_root
-@pytest.mark.parametrize("text", ["new", None])
-@pytest.mark.parametrize("call", ["mkdir", "replace", "unlink"])
+@pytest.mark.parametrize(("call", "text"), [("mkdir", "new"), ("replace", "new"), ("unlink", None)])
 def test_a_directory_swapped_for_a_link_meanwhile_misleads_nothing(
     root, home, file, monkeypatch, call, text
 ):

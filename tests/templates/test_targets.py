@@ -10,6 +10,7 @@ import pytest
 
 from collectagent import templates
 from collectagent.templates import Rendered, TemplateError, mark_on_disk
+from tests.templates.writing import write
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 NOBODY = pwd.getpwnam("nobody")
@@ -45,21 +46,21 @@ def stored(file):
 @pytest.mark.parametrize("control", ["", IN_PLACE])
 def test_an_acl_and_other_attributes_are_kept(rendered, marked, control):
     before = extended(marked)
-    rendered(control=control).write()
+    write(rendered(control=control))
     assert (marked.read_text(), extended(marked)) == ("new", before)
 
 
 def test_a_stricter_mode_bounds_the_acl_from_the_start(rendered, marked, monkeypatch):
     modes, chmod = [], os.fchmod
     monkeypatch.setattr(os, "fchmod", lambda f, m: (modes.append(os.stat(f).st_mode), chmod(f, m)))
-    rendered(control="mode: 0600").write()
+    write(rendered(control="mode: 0600"))
     assert (modes, extended(marked)[ACL]) == ([0o100600], acl(0))
 
 
 def test_a_file_without_an_acl_does_not_gain_its_directorys(rendered, marked):
     os.removexattr(marked, ACL)
     os.setxattr(marked.parent, "system.posix_acl_default", acl(4))
-    rendered().write()
+    write(rendered())
     assert ACL not in extended(marked)
 
 
@@ -70,7 +71,7 @@ def test_a_label_is_kept_and_a_capability_is_not(rendered, marked):
         os.setxattr(marked, "security.capability", struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0))
     except OSError:
         pytest.skip("this machine does not let them be set")
-    rendered().write()
+    write(rendered())
     assert set(extended(marked)) == {ACL, "user.note", "security.selinux"}
 
 
@@ -80,8 +81,7 @@ def test_in_place_follows_a_link_and_keeps_the_inode(rendered, target, text):
     target.symlink_to("../etc/real")
     inode = real.stat().st_ino
     file = rendered(text, f"{IN_PLACE}\nmode: 0604")
-    templates.vet([file])
-    file.write()
+    write(file)
     assert (real.read_text(), real.stat().st_ino, real.stat().st_mode) == (text, inode, 0o100604)
     assert (target.is_symlink(), file.difference()) == (True, "")
 
@@ -105,7 +105,7 @@ def test_a_link_that_another_user_could_have_planted_is_refused(rendered, tmp_pa
     first.symlink_to(second / "x" if way == "a directory" else second)
     plant(first if way == "last" else second)
     file = rendered(control=IN_PLACE)
-    for attempt in (lambda: templates.vet([file]), file.write, file.as_found):
+    for attempt in (lambda: templates.judge([file]), lambda: write(file), file.as_found):
         with pytest.raises(TemplateError, match="could have planted"):
             attempt()
     assert real.read_text() == "old"
@@ -113,10 +113,10 @@ def test_a_link_that_another_user_could_have_planted_is_refused(rendered, tmp_pa
 
 def test_so_is_a_hard_link(rendered, target, tmp_path):
     os.link(target, tmp_path / "twin")
-    rendered("ours", IN_PLACE).write()
+    write(rendered("ours", IN_PLACE))
     target.parent.chmod(0o777)
     with pytest.raises(TemplateError, match="could have planted"):
-        rendered("theirs", IN_PLACE).write()
+        write(rendered("theirs", IN_PLACE))
     assert (tmp_path / "twin").read_text() == "ours"
 
 
@@ -126,8 +126,8 @@ def test_new_directories_in_a_users_home_are_that_users(rendered, tmp_path):
     (root / "srv/theirs").mkdir(parents=True)
     os.chown(root / "srv/theirs", NOBODY.pw_uid, -1)
     for name in (f"{home}/.ssh/key", "srv/theirs/a/b/x", "etc/app/x"):
-        rendered(control="owner: nobody", name=name).write()
-    rendered(name="srv/theirs/roots/x").write()
+        write(rendered(control="owner: nobody", name=name))
+    write(rendered(name="srv/theirs/roots/x"))
     theirs = {p for p in root.rglob("*") if p.is_dir() and p.stat().st_uid == NOBODY.pw_uid}
     wanted = (home, f"{home}/.ssh", "srv/theirs", "srv/theirs/a", "srv/theirs/a/b")
     assert theirs == {root / name for name in wanted if name}
@@ -167,19 +167,18 @@ def test_a_stored_image_undoes_a_write(rendered, target, start, control, text):
     file = rendered(text, f"{control}\nmode: 0600\nallow_empty: no\n{owner}")
     image = stored(file.as_found())
     assert image.difference() == ""
-    stored(file).write()
+    write(stored(file))
     assert file.difference() == ""
     assert bool(image.difference()) == (described(target.parent) != before)
-    templates.vet([image])
-    image.write()
+    templates.restore([image])
     assert (described(target.parent), mark_on_disk(target)) == (before, mark)
 
 
 def test_an_image_brings_back_the_acl_of_a_file_that_was_removed(rendered, marked):
     before, file = extended(marked), rendered("", "allow_empty: no")
     image = stored(file.as_found())
-    file.write()
-    image.write()
+    write(file)
+    templates.restore([image])
     assert extended(marked) == before
 
 
@@ -192,7 +191,7 @@ def test_no_image_is_made_of_a_file_past_the_limit(rendered, target):
 def test_the_stored_form_stays_readable_and_damage_is_noticed(target):
     form = {"name": "/etc/x", "target": str(target), "content": "YQ==", "write": "replace"}
     form |= {"mode": 0o600, "owner": None, "group": None, "extended": {}, "is_link": False}
-    Rendered.from_json(form).write()
+    write(Rendered.from_json(form))
     assert (target.read_text(), target.stat().st_mode) == ("a", 0o100600)
     for damaged in ({}, None, {**form, "content": "?"}, {**form, "mode": "x"}):
         with pytest.raises(ValueError):

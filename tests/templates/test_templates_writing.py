@@ -10,6 +10,7 @@ import pytest
 
 from collectagent.system.log import log
 from collectagent.templates import TemplateError, control_file
+from tests.templates.writing import write
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 ALIASES = ", ".join(f"&a{n + 1} {{<<: [{f'*a{n}, ' * 9}]}}" for n in range(16))
@@ -31,7 +32,7 @@ def test_a_new_file_is_0644_whatever_the_umask(rendered, tmp_path):
     assert (file.name, file.target, file.difference()) == ("/etc/x", tmp_path / "root/etc/x", "new")
     earlier = os.umask(0)
     try:
-        file.write()
+        write(file)
     finally:
         os.umask(earlier)
     assert (file.target.read_text(), mode_of(file.target)) == ("new", 0o644)
@@ -40,10 +41,10 @@ def test_a_new_file_is_0644_whatever_the_umask(rendered, tmp_path):
 
 
 def test_an_existing_file_keeps_its_mode_unless_the_control_file_sets_one(rendered):
-    rendered("old", "mode: 0640").write()
+    write(rendered("old", "mode: 0640"))
     file = rendered("new")
     assert file.difference() == "content"
-    file.write()
+    write(file)
     assert mode_of(file.target) == 0o640
     assert rendered("new", "mode: 0600").difference() == "mode 0640 to 0600"
     assert rendered("NEW", "mode: 0600").difference() == "content, mode 0640 to 0600"
@@ -74,7 +75,7 @@ def test_an_existing_file_keeps_its_mode_unless_the_control_file_sets_one(render
 )
 def test_a_mode_is_read_as_it_was_meant(rendered, warnings, control, mode):
     file = rendered(control=control)
-    file.write()
+    write(file)
     assert (mode_of(file.target), warnings) == (mode, [])
 
 
@@ -135,20 +136,20 @@ def test_an_owner_is_a_name_or_an_id_and_is_kept_afterwards(rendered, spelling):
     user = pwd.getpwnam("nobody")
     owner = spelling.format(name=user.pw_name, id=user.pw_uid)
     group = spelling.format(name=grp.getgrgid(user.pw_gid).gr_name, id=user.pw_gid)
-    rendered().write()
+    write(rendered())
     file = rendered(control=f"owner: {owner}\ngroup: {group}")
     assert file.difference() == f"owner 0 to {user.pw_uid}, group 0 to {user.pw_gid}"
-    file.write()
-    rendered("later").write()
+    write(file)
+    write(rendered("later"))
     assert (file.target.stat().st_uid, file.target.stat().st_gid) == (user.pw_uid, user.pw_gid)
 
 
 def test_an_empty_file_is_removed_only_when_the_control_file_says_so(rendered):
     assert rendered("\n", "allow_empty: false").content == b"\n"
-    rendered("").write()
+    write(rendered(""))
     file = rendered("", "allow_empty: false")
     assert (file.content, file.difference()) == (None, "removed")
-    file.write()
+    write(file)
     assert not file.target.exists()
     assert file.difference() == ""
 
@@ -160,17 +161,9 @@ def test_a_symlink_is_replaced_and_what_it_named_is_left_alone(rendered, tmp_pat
     (tmp_path / "elsewhere").chmod(0o600)
     file.target.symlink_to(tmp_path / "elsewhere")
     assert file.difference() == "not a regular file"
-    file.write()
+    write(file)
     assert (file.target.read_text(), mode_of(file.target)) == ("new", 0o600)
     assert (tmp_path / "elsewhere").read_text() == "old"
-
-
-def test_a_failed_write_is_explained_and_leaves_nothing_behind(rendered):
-    file = rendered()
-    (file.target / "y").mkdir(parents=True)
-    with pytest.raises(TemplateError, match=r"/etc/x: cannot write .*Is a directory"):
-        file.write()
-    assert os.listdir(file.target.parent) == ["x"]
 
 
 def test_the_digest_covers_the_content_and_the_control_file(rendered):
