@@ -93,7 +93,6 @@ Resources:
             cd /etc/collectagent
             cat > collectagent.yaml <<'END'
             on_failure: rollback
-            missing_keys: fail
             health: {within: 5s, steady_for: 10s}
             completion: {fail_after: 0}
             END

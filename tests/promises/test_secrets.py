@@ -131,7 +131,7 @@ def test_a_hook_of_another_user_reads_its_own_inputs_and_nothing_else(sandbox, f
 def test_what_another_user_can_write_is_refused_by_name(server, sandbox, expose):
     server.hook("10-app")
     server.write("/etc/collectagent/templates/etc/app.conf", "{{version}}")
-    sandbox.metadata = {"completion-handle": sandbox.new_handle()}
+    sandbox.metadata = {"version": "first", "completion-handle": sandbox.new_handle()}
     server.once()
     server.write("/var/lib/collectagent/hook.pid", "", 0o600)
     for version, path in enumerate(map(server.path, GUARDED)):

@@ -33,3 +33,13 @@ def test_the_drop_in_validates_too_and_keeps_its_peers_blank_lines(bare_server):
     control.unlink()
     server.run("os-apply-config", *flags)
     assert server.path("/etc/x").read_text() == " \nx\n"
+
+
+def test_the_drop_in_closes_a_new_file_with_a_secret_to_others(bare_server):
+    server = bare_server
+    server.env["OS_CONFIG_FILES"] = str(server.write("/metadata", '{"password": "hunter2!"}'))
+    server.write(TEMPLATE, "{{password}}")
+    server.path("/").chmod(0o755)
+    server.path("/etc").chmod(0o755)
+    said = server.run("os-apply-config", "-t", server.path("/etc/collectagent/templates")).stderr
+    assert (server.path("/etc/x").stat().st_mode, "closed to others" in said) == (0o100640, True)
