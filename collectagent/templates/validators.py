@@ -31,7 +31,7 @@ def judge_staged(
     if not judged:
         return
     with contextlib.ExitStack() as stack:
-        with judged[0].failing_to("stage"):
+        with judged[0].failing_to("stage a copy in"), files.naming(files.temporary_directory()):
             copy = stack.enter_context(_staged_copy([*judged, *stale], control))
         for file in judged:
             refusal = _refusal(file, _inside(copy, file.target), control, timeout)

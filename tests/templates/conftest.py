@@ -10,6 +10,11 @@ def _forget_secrets():
     secrets.learn("templates", {})
 
 
+@pytest.fixture(autouse=True)
+def _stage_apart(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("staging")))
+
+
 @pytest.fixture
 def tree(tmp_path):
     def plant(files):

@@ -110,7 +110,11 @@ def mounted(tmp_path, bare_server):
     def run(mounts, afterwards=":"):
         apply = f"{COMMAND} os-apply-config -m metadata -t templates -o root"
         command = [*unshare, "sh", "-c", f"{mounts} && {apply} 2>&1; {afterwards}"]
-        options = {"cwd": tmp_path, "env": bare_server.env, "text": True}
+        options = {
+            "cwd": tmp_path,
+            "env": bare_server.env | {"TMPDIR": str(tmp_path)},
+            "text": True,
+        }
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, **options).stdout
 
     return run
