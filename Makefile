@@ -19,8 +19,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.run
 	@$(BIN)/python demo/story.py
 
+# SLOW=1 adds the tests that take seconds each.
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n 3 --dist worksteal tests --ignore tests/interop --ignore tests/boot
+	$(BIN)/pytest -q -n 3 --dist worksteal $(if $(SLOW),,-m 'not slow') \
+		tests --ignore tests/interop --ignore tests/boot
 
 test-versions: $(VENV)/.test
 	$(BIN)/pytest -q $(BY_VERSION)

@@ -32,6 +32,10 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("steady")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: `make test` runs it only with SLOW=1, as CI does")
+
+
 def pytest_unconfigure():
     Server.forker.close()
 

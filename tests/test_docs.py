@@ -35,6 +35,7 @@ def shell(bare_server, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_readme_leads_to_a_first_hook_and_its_test(shell, tmp_path):
     _, write_files, serve = blocks("README.md", "sh")
     shell(write_files)
@@ -63,6 +64,7 @@ def test_the_readmes_settings_reach_a_resource(bare_server, sandbox):
     assert [signal.success for signal in sandbox.signals] == [True]
 
 
+@pytest.mark.slow
 def test_the_operators_commands_run(shell, server, sandbox):
     sandbox.metadata = {"web": {"port": 8080}, "completion-handle": sandbox.new_handle()}
     printed = shell("".join(blocks("docs/operating.md", "sh"))).stdout
@@ -70,6 +72,7 @@ def test_the_operators_commands_run(shell, server, sandbox):
     assert [signal.data for signal in sandbox.signals] == ["", "blue"]
 
 
+@pytest.mark.slow
 def test_the_safe_changes_page_works_as_it_is_written(shell, server, tmp_path):
     page = (PROJECT / "docs/safe-changes.md").read_text()
     for name, text in re.findall(r"<!-- file: (\S+) -->\n```\w*\n(.*?)```", page, re.S):
@@ -99,6 +102,7 @@ def test_a_kind_of_step_can_be_added_as_the_architecture_says(server, sandbox, m
     assert sandbox.signals[-1].reason.startswith("sysctl exited with status 1")
 
 
+@pytest.mark.slow
 def test_the_demo_tells_its_story(bare_server):
     story = bare_server.run(PROJECT / "demo/story.py", command=sys.executable).stdout
     assert 'FAILURE id="sandbox-server" reason="hook 20-web exited with status 1' in story

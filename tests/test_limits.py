@@ -75,6 +75,7 @@ REPLIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", REPLIES)
 def test_a_reply_past_a_limit_is_refused_and_runs_nothing(server, sandbox, case):
     transport, make_body, headers, cause = REPLIES[case]

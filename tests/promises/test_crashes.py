@@ -25,11 +25,13 @@ def test_a_kill_before_any_effect_loses_no_change_and_no_signal(server, sandbox)
         assert effect in struck
 
 
+@pytest.mark.slow
 def test_a_kill_after_any_effect_is_mended_even_if_the_data_goes_back(server, sandbox):
     struck = Story(server, sandbox, ["hooks"]).kill_at_every_effect("after", then=["rollback"])
     assert sum("spawn" in effect for effect in struck) == 2
 
 
+@pytest.mark.slow
 def test_a_kill_anywhere_forgets_no_signal_of_a_hooks_own(server, sandbox):
     story = Story(server, sandbox, ["own signal"])
     assert any("/outbox/" in effect for effect in story.kill_at_every_effect("after", ["rename"]))

@@ -42,6 +42,7 @@ def busy(server, sandbox):
     return server
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", HARM)
 def test_each_state_file_may_be_lost_and_the_agent_converges(busy, sandbox, tmp_path, harm):
     saved = shutil.copytree(busy.state, tmp_path / "saved")
