@@ -135,8 +135,10 @@ def deb(work):
     (root / "lib").mkdir()
     (root / "usr/lib/systemd").rename(root / "lib/systemd")
     put(root / "usr/share/zsh/vendor-completions/_collectagent", reference.completion("zsh"))
-    exemption = (PROJECT / "etc/needrestart.conf").read_text()
-    put(root / "etc/needrestart/conf.d/collectagent.conf", exemption)
+    # postinst copies these two. As conffiles, once edited, they would stop an upgrade to ask.
+    share = root / "usr/share/collectagent"
+    put(share / "needrestart.conf", (PROJECT / "etc/needrestart.conf").read_text())
+    (root / "etc/collectagent/collectagent.yaml").rename(share / "collectagent.yaml").chmod(0o644)
     put(root / "usr/share/doc/collectagent/LICENSES.txt", (work / "LICENSES.txt").read_bytes())
     date = email.utils.formatdate(int(os.environ["SOURCE_DATE_EPOCH"])).replace("-0000", "+0000")
     changelog = (source / "debian/changelog").read_text()

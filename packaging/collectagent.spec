@@ -29,7 +29,7 @@ cp -a %{tree}/. %{buildroot}
 gzip -9n %{buildroot}/usr/share/man/man1/collectagent.1
 
 %post
-/usr/bin/python3 -m compileall -q -f /usr/lib/collectagent || :
+/usr/bin/python3 -I -m compileall -q -f /usr/lib/collectagent || :
 if [ "$1" -eq 1 ]; then
     systemctl --no-reload preset collectagent.service collectagent-once.service >/dev/null 2>&1 || :
 fi

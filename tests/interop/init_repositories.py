@@ -62,7 +62,7 @@ printf '[test]\nname=test\nbaseurl=file://%s/rpm\ngpgcheck=0\n' "$1" |
 ln -sf dnf /usr/bin/yum
 echo 1 > /etc/dnf/vars/releasever
 echo '%_dbpath /var/lib/rpm' > /etc/rpm/macros
-rpm --install "$1"/rpm/shell-1-1.noarch.rpm
+rpm --install "$1"/rpm/system-1-1.noarch.rpm
 printf ':sources: ["file://%s/gem/"]\n' "$1" > /etc/gemrc
 printf '[global]\nno-index = true\nfind-links = %s/python\n' "$1" > /etc/pip.conf
 """
@@ -107,8 +107,9 @@ def debs(home, work):
 
 
 def rpms(home, work):
-    # Debian's rpm does not know that there is a shell, which the scripts need.
-    for name, whole, fields in [*each(RPMS), ("shell", "1-1", "Provides: /bin/sh")]:
+    # Debian's rpm knows nothing of what dpkg has installed, so a package has to tell it.
+    system = "Provides: /bin/sh, findutils, python3 = 3.9"
+    for name, whole, fields in [*each(RPMS), ("system", "1-1", system)]:
         epoch, _, rest = whole.rpartition(":")
         version, release = rest.split("-")
         pre, post = (SCRIPT.format(f"{name}.{script}") for script in ("pre", "post"))

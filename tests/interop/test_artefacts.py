@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 from collectagent import __version__
 from collectagent.cli.main import COMMANDS, DROP_INS
-from tests.interop import artefacts
+from tests.interop import artefacts, init_repositories
 from tests.interop.artefacts import ELEMENT, PROJECT, Files, documented_line
 from tests.interop.installing import unguarded
 from tests.interop.scratch_root import ScratchRoot
@@ -20,11 +20,9 @@ from tests.interop.scratch_root import ScratchRoot
 NEXT = "99.0"
 SETTINGS = "/etc/collectagent/collectagent.yaml"
 DATA = "/var/lib/os-collect-config/local-data/app.json"
-# Debian's rpm knows nothing of what dpkg has installed, so it cannot find python3.
-RPM = "rpm --nodeps"
 UPGRADE = {
     "deb": "dpkg --install /dist/next/*.deb",
-    "rpm": f"{RPM} --upgrade /dist/next/*.rpm",
+    "rpm": "rpm --upgrade /dist/next/*.rpm",
     "pyz": "python3 /dist/next/*.pyz install-service; /usr/local/bin/collectagent restart-service",
 }
 HOOK = """\
@@ -44,6 +42,9 @@ def files(tmp_path_factory):
         shutil.copytree(PROJECT / name, source / name)
     shutil.copy(PROJECT / "LICENSE", source)
     (source / "collectagent/__init__.py").write_text(f'__version__ = "{NEXT}"\n')
+    for name in ("collectagent.yaml", "needrestart.conf"):
+        with (source / "etc" / name).open("a") as file:
+            file.write("# New in this version.\n")
     build = sys.executable, source / "packaging/build.py", files.directory / "next"
     unguarded("env", f"PYTHONPATH={source}", *build)
     return Files(files.directory, "file:///dist")
@@ -51,7 +52,9 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def root(files, tmp_path):
-    with contextlib.closing(ScratchRoot(tmp_path, files.directory)) as root:
+    needed = [repositories := init_repositories.built()]
+    with contextlib.closing(ScratchRoot(tmp_path, files.directory, needed)) as root:
+        root.run(f"rm -rf ~/.rpmdb; rpm --install {repositories}/rpm/system-1-1.noarch.rpm")
         yield root
 
 
@@ -60,7 +63,7 @@ def install(root, files, kind):
     root.write("/etc/collectagent/hooks.d/50-job", HOOK, "755")
     root.write(DATA, '{"job": "true"}')
     if kind == "rpm":
-        root.run(f"{RPM} --install /dist/*.rpm")
+        root.run("rpm --install /dist/*.rpm")
         assert not root.holds("systemctl is-active collectagent")
         root.run("systemctl enable --now collectagent")
     else:
@@ -156,7 +159,7 @@ def test_removal_stops_it_and_brings_real_tools_back(root, files, kind):
     install(root, files, kind)
     root.run(f"echo '# mine' >> {SETTINGS}; collectagent install-service --link cfn --replace")
     assert "--resource" in root.run("/usr/bin/cfn-signal --help")
-    removal = {"deb": "dpkg --remove collectagent", "rpm": f"{RPM} --erase collectagent"}
+    removal = {"deb": "dpkg --remove collectagent", "rpm": "rpm --erase collectagent"}
     root.run(removal.get(kind) or documented_line(files, kind, "remove"))
 
     assert not root.holds("systemctl is-active collectagent")
@@ -174,6 +177,53 @@ def test_the_deb_comes_back_after_removal_and_a_purge_leaves_only_hooks(root, fi
     assert root.run("cat /run/runs") == "began true\nended true"
     left = root.run("find /etc /var/lib -path '*collectagent*' ! -type d")
     assert left == "/etc/collectagent/hooks.d/50-job"
+
+
+# Each is done again before every step, in so far as it can be.
+MEDDLING = {
+    "edits and volumes": f"""
+        echo '# mine' | tee -a {SETTINGS} /etc/needrestart/conf.d/collectagent.conf
+        echo 'not Python' > /usr/lib/collectagent/mine.py
+        mountpoint /var/lib/collectagent || mount -t tmpfs tmpfs /var/lib/collectagent
+        echo secret > /var/lib/collectagent/state.json
+        systemctl mask collectagent collectagent-once
+    """,
+    "deletions": """
+        rm -rf /usr/lib/collectagent /usr/bin/collectagent /etc/collectagent /var/lib/collectagent
+        rm -f /lib/systemd/system/collectagent*
+    """,
+}
+STEPS = {
+    "deb": [UPGRADE["deb"], UPGRADE["deb"], "dpkg -r collectagent", "dpkg -P collectagent"],
+    "rpm": [UPGRADE["rpm"], "rpm --reinstall /dist/next/*.rpm", "rpm --erase collectagent"],
+}
+
+
+@pytest.mark.parametrize("kind", STEPS)
+@pytest.mark.parametrize("meddling", MEDDLING)
+def test_nothing_that_an_administrator_does_stops_a_package(root, kind, meddling):
+    root.write(SETTINGS, "# from the image")
+    root.run(f"rmdir /run/systemd/system; {'dpkg' if kind == 'deb' else 'rpm'} -i /dist/*.{kind}")
+    assert root.run(f"cat {SETTINGS}") == "# from the image"
+    for step in STEPS[kind]:
+        root.run(f"set +e; {MEDDLING[meddling]}", expect=None)
+        root.run(step)
+        if "next" in step:
+            assert root.run("collectagent --version") == f"collectagent {NEXT}"
+    if kind == "deb":
+        assert not root.holds(f"test -e {SETTINGS} -o -e /var/lib/collectagent/state.json")
+
+
+def test_the_command_ignores_another_programs_python(root):
+    root.write("/tmp/theirs/json.py", "raise SystemExit('theirs')")
+    theirs = "export PYTHONPATH=/tmp/theirs PYTHONHOME=/tmp/theirs"
+    root.run(
+        f"{theirs}; rmdir /run/systemd/system; dpkg --install /dist/*.deb; collectagent --help"
+    )
+    assert root.run(f"{theirs}; collectagent --version") == f"collectagent {__version__}"
+    assert root.run(f"stat -c %a {SETTINGS}; ls /usr/lib/collectagent/*/__pycache__").startswith(
+        "600"
+    )
 
 
 @pytest.mark.parametrize(
@@ -279,7 +329,6 @@ def test_the_elements_scripts_install_it(root, files, kind):
         root.write(f"/tmp/{script.parent.name}", script.read_text(), "755")
     root.write("/tmp/given/hooks.d/50-job", HOOK, "775")
     root.write("/tmp/given/collectagent.yaml", "polling_interval: 7", "664")
-    root.write("/usr/local/bin/rpm", f'#!/bin/sh\nexec /usr/bin/{RPM} "$@"', "755")
     root.write(DATA, '{"job": "true"}')
     root.run(f"""
         chown -R nobody /tmp/given; rmdir /run/systemd/system
