@@ -10,10 +10,6 @@ from collectagent.cloud.reply import Reply
 from collectagent.errors import ConfigError
 
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
-_S3_HOST = re.compile(
-    rf"(?:(?P<bucket>.+)\.)?s3(?:-fips|-accelerate|-external-1)?(?:\.dualstack)?"
-    rf"(?:[.-](?P<region>{_REGION}))?\.(?P<domain>amazonaws\.com(?:\.cn)?)"
-)
 # GovCloud's domain is the usual one.
 _DOMAINS = {
     "cn-": "amazonaws.com.cn",
@@ -23,6 +19,12 @@ _DOMAINS = {
     "us-isof-": "csp.hci.ic.gov",
     "eu-isoe-": "cloud.adc-e.uk",
 }
+_DOMAIN = "|".join(map(re.escape, ["amazonaws.com", *_DOMAINS.values()]))
+_S3_HOST = re.compile(
+    r"(?:(?P<bucket>.+?)\.)??(?:bucket\.vpce-[\w-]+\.)?"
+    r"s3(?:-fips|-accelerate|-external-1)?(?:\.dualstack)?"
+    rf"(?:[.-](?P<region>{_REGION}))?(?:\.vpce)?\.(?P<domain>{_DOMAIN})"
+)
 
 
 def endpoint(region: str) -> str:

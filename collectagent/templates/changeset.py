@@ -257,6 +257,7 @@ def _staged(
     """
     staged: dict[Path, Path] = {}
     stages: dict[Path, Path] = {}
+    made: dict[tuple[Path, int], Path] = {}
     with contextlib.ExitStack() as stack:
         for file in stale:
             control.beat()
@@ -268,8 +269,15 @@ def _staged(
                 if outermost.parent not in stages:
                     stages[outermost.parent] = stack.enter_context(_stage_beside(outermost))
                 staged[file.target] = stages[outermost.parent] / str(len(staged))
+                # Those with one source are an archive's hard links.
+                key = file.source or file.target, outermost.parent.stat().st_dev
+                first = made.setdefault(key, staged[file.target])
                 with target.pinned(staged[file.target]) as here:
-                    file.make_at(here, control, durable=durable)
+                    if first == staged[file.target]:
+                        file.make_at(here, control, durable=durable)
+                    else:
+                        with target.pinned(first) as twin:
+                            os.link(twin, here, follow_symlinks=False)
         yield staged
 
 
@@ -307,14 +315,18 @@ def _in_the_way(stale: Sequence[Rendered]) -> list[Rendered]:
 
 
 def _remove(file: Rendered) -> bool:
-    """Say whether it is gone. A directory that holds others' files stays."""
+    """Say whether it is gone. A directory with others' files in it stays, or else moves aside."""
     with file.failing_to("remove"), target.pinned(file.target) as here:
         try:
             (here.rmdir if target.kind(here) == stat.S_IFDIR else here.unlink)()
         except OSError as error:
-            if error.errno == errno.ENOTEMPTY:
+            if error.errno != errno.ENOTEMPTY:
+                raise
+            if file.content is None:
                 return False
-            raise
+            aside = f".{here.name[:50]}.displaced-{os.urandom(4).hex()}"
+            here.rename(here.with_name(aside))
+            log.warning("%s held files of others, and is now %s", file.name, aside)
         disk.sync_directory(here.parent)
     return True
 
