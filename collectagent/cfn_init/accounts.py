@@ -6,8 +6,7 @@ import grp
 import pwd
 
 from collectagent.cfn_init.build import Build, native
-from collectagent.cfn_init.model import User
-from collectagent.cfn_init.outcome import InitError
+from collectagent.cfn_init.model import InitError, User
 
 
 def apply(build: Build) -> None:

@@ -8,6 +8,7 @@ import functools
 import gzip
 import lzma
 import os
+import re
 import stat
 import tarfile
 import zipfile
@@ -16,14 +17,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from collectagent.cfn_init.accounts import group_named, user_named
-from collectagent.cfn_init.downloads import PIECE
-from collectagent.cfn_init.outcome import InitError
+from collectagent.cfn_init.model import PIECE, InitError
 
+HARD_LINK = -1
 MOST_MEMBERS = 250_000
 MOST_BYTES = 64 * 1024**3  # Unpacked.
 
 _LONGEST_LINK = 4096
 _MADE_ON_UNIX = 3
+_IN_UTF8 = 0x800
+_KINDS = {tarfile.DIRTYPE: stat.S_IFDIR, tarfile.SYMTYPE: stat.S_IFLNK, tarfile.LNKTYPE: HARD_LINK}
 _LONE: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open}
 # zipfile raises RuntimeError for a password, and for a compression that it does not know.
 _DAMAGE = (
@@ -34,34 +37,48 @@ _DAMAGE = (
 
 class Member(NamedTuple):
     name: str
-    kind: str  # file, directory, symlink, hardlink or special.
+    kind: int  # As in st_mode, or HARD_LINK. It is 0 for a device or a pipe.
     size: int
     open: Callable[[], Any]
     target: str = ""
     mode: int | None = None
     owner: tuple[int, int] | None = None
-    modified: float | None = None
+    modified: int | None = None  # In nanoseconds.
+
+
+class _Header(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Any:
+        """tarfile takes a damaged or a missing header for the archive's end."""
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(error) from None
 
 
 @contextlib.contextmanager
 def members_of(file: IO[bytes], name: str, pause: Callable[[], None]) -> Iterator[list[Member]]:
     """The content decides the type. `pause` is called now and then, and may raise."""
     try:
-        with contextlib.ExitStack() as stack:
-            yield _within_limits(_members(file, name, stack, pause), pause)
+        yield _within_limits(_members(file, name, pause), pause)
     except _DAMAGE as error:
         raise InitError(f"the archive is damaged, or cannot be read here ({error})") from None
 
 
-def _members(
-    file: IO[bytes], name: str, stack: contextlib.ExitStack, pause: Callable[[], None]
-) -> Iterable[Member]:
-    with contextlib.suppress(tarfile.ReadError):
-        return _in_tar(stack.enter_context(tarfile.open(fileobj=file, encoding="utf-8")))
-    if zipfile.is_zipfile(file):
-        return _in_zip(stack.enter_context(zipfile.ZipFile(file)))
+def _members(file: IO[bytes], name: str, pause: Callable[[], None]) -> Iterable[Member]:
+    """The readers hold nothing but the file, so they need no closing."""
     stem, suffix = os.path.splitext(name)
-    if suffix in _LONE and not stem.endswith(".tar"):
+    may_be_lone = suffix in _LONE and not stem.endswith(".tar")
+    with contextlib.suppress(tarfile.ReadError):
+        tar = tarfile.open(fileobj=file, encoding="utf-8", tarinfo=_Header)  # noqa: SIM115
+        # A disk's image begins with zeros, as an empty tar does.
+        if tar.next() or not may_be_lone:
+            return _in_tar(tar)
+    if zipfile.is_zipfile(file):
+        return _in_zip(zipfile.ZipFile(file))
+    if may_be_lone:
         return [_lone(file, stem, _LONE[suffix], pause)]
     raise InitError("it is neither a zip nor a tar archive (plain, gzip, bzip2 or xz)")
 
@@ -82,33 +99,43 @@ def _within_limits(members: Iterable[Member], pause: Callable[[], None]) -> list
 def _in_tar(tar: tarfile.TarFile) -> Iterator[Member]:
     user, group = functools.cache(user_named), functools.cache(group_named)
     for info in tar:
-        kinds = {"file": info.isreg(), "directory": info.isdir()}
-        kinds |= {"symlink": info.issym(), "hardlink": info.islnk()}
-        kind = next((kind for kind, fits in kinds.items() if fits), "special")
-        named_user, named_group = user(info.uname), group(info.gname)  # Names beat ids, as in tar.
-        owner = (
-            named_user[2] if named_user else info.uid,
-            named_group[2] if named_group else info.gid,
-        )
+        kind = stat.S_IFREG if info.isreg() else _KINDS.get(info.type, 0)
+        by_user, by_group = user(info.uname), group(info.gname)  # Names beat ids, as in tar.
+        owner = by_user[2] if by_user else info.uid, by_group[2] if by_group else info.gid
         opener, mode = functools.partial(tar.extractfile, info), stat.S_IMODE(info.mode)
-        yield Member(info.name, kind, info.size, opener, info.linkname, mode, owner, info.mtime)
-    if tar.fileobj:
-        tar.fileobj.read(4 * PIECE)  # The checksum of a compressed one is at its very end.
+        modified, size = int(info.mtime * 10**9), info.size
+        yield Member(info.name, kind, size, opener, info.linkname, mode, owner, modified)
+    # The end is a second block of zeros, and the checksum of a compressed one comes after that.
+    if tar.fileobj and any(tar.fileobj.read(4 * PIECE)[: tarfile.BLOCKSIZE]):
+        raise tarfile.ReadError("a header is blank")
 
 
 def _in_zip(archive: zipfile.ZipFile) -> Iterator[Member]:
     for info in archive.infolist():
         from_unix = info.create_system == _MADE_ON_UNIX
         mode = info.external_attr >> 16 if from_unix else 0
-        name = info.filename if from_unix else info.filename.replace("\\", "/")
+        name = _name_of(info) if from_unix else _name_of(info).replace("\\", "/")
         opener = functools.partial(archive.open, info)
-        member = Member(name, "file", info.file_size, opener, mode=stat.S_IMODE(mode) or None)
+        kind, target = stat.S_IFDIR if name.endswith("/") else stat.S_IFREG, b""
         if stat.S_ISLNK(mode):
             with opener() as link:
-                member = member._replace(
-                    kind="symlink", target=link.read(_LONGEST_LINK).decode(errors="surrogateescape")
-                )
-        yield member._replace(kind="directory") if name.endswith("/") else member
+                kind, target = stat.S_IFLNK, link.read(_LONGEST_LINK)
+        leads_to = target.decode(errors="surrogateescape")
+        yield Member(name, kind, info.file_size, opener, leads_to, mode & 0o777 or None)
+
+
+def _name_of(info: zipfile.ZipInfo) -> str:
+    """zipfile reads a name as code page 437 unless it is flagged, which macOS, for one, omits."""
+    if info.flag_bits & _IN_UTF8:
+        return info.filename
+    written = info.orig_filename.encode("cp437")
+    # An extra field may give the name in UTF-8, after a checksum of the written one.
+    mark = re.escape(b"\1" + zlib.crc32(written).to_bytes(4, "little"))
+    if field := re.search(b"up(..)" + mark + b"(.*)", info.extra, re.DOTALL):
+        written = field[2][: int.from_bytes(field[1], "little") - 5] or written
+    with contextlib.suppress(UnicodeDecodeError):
+        return written.decode()
+    return os.fsdecode(written) if info.create_system == _MADE_ON_UNIX else info.filename
 
 
 def _lone(
@@ -123,4 +150,4 @@ def _lone(
         while size <= MOST_BYTES and (piece := data.read(PIECE)):
             pause()
             size += len(piece)
-    return Member(name, "file", size, opener)
+    return Member(name, stat.S_IFREG, size, opener)

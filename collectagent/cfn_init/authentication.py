@@ -7,50 +7,18 @@ import re
 import threading
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
-from collectagent.cfn_init.model import Login
+from collectagent.cfn_init.model import InitError, Login
 from collectagent.cloud.aws_instance import Instance
+from collectagent.cloud.aws_regions import bucket_of, region_named_by
 from collectagent.cloud.aws_signers import Keys, Role
 from collectagent.cloud.http import Http, host_of, http_time
 from collectagent.cloud.reply import Reply
 from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError
 
-_REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
-_S3_HOST = re.compile(
-    rf"(?:(?P<bucket>.+)\.)?s3(?:-fips|-accelerate|-external-1)?(?:\.dualstack)?"
-    rf"(?:[.-](?P<region>{_REGION}))?\.(?P<domain>amazonaws\.com(?:\.cn)?)"
-)
 _PRESIGNED = re.compile(r"(^|&)(X-Amz-)?Signature=", re.IGNORECASE)
-
-
-class Bucket(NamedTuple):
-    name: str
-    region: str  # Empty if the URL does not say.
-
-
-def bucket_of(url: str) -> Bucket | None:
-    parts = urlsplit(url)
-    if not (host := _S3_HOST.fullmatch(parts.hostname or "")):
-        return None
-    return Bucket(host["bucket"] or parts.path.lstrip("/").partition("/")[0], host["region"] or "")
-
-
-def region_named_by(reply: Reply) -> str:
-    """S3 says where a bucket is when it is asked in the wrong region."""
-    in_body = re.search(rb"<Region>([\w-]+)<", reply.body[:8192])
-    region = reply.headers.get("x-amz-bucket-region") or (in_body[1].decode() if in_body else "")
-    return region if re.fullmatch(_REGION, region) else ""
-
-
-def in_region(url: str, region: str) -> str:
-    parts = urlsplit(url)
-    if not (host := _S3_HOST.fullmatch(parts.hostname or "")):
-        return url
-    name = ".".join(filter(None, (host["bucket"], "s3", region, host["domain"])))
-    return parts._replace(netloc=f"{name}:{parts.port}" if parts.port else name).geturl()
 
 
 class Logins:
@@ -65,6 +33,8 @@ class Logins:
         """The entry of that name, else the first that lists the URL's host or bucket, else none."""
         fitting = (login for login in self._logins.values() if _lists(login, url))
         login = self._logins.get(name) or next(fitting, None)
+        if login and login.fault:
+            raise InitError(login.fault)
         return Pass(self, login, url, self._settings.cfn.region or "us-east-1")
 
     def sign(self, login: Login, url: str, region: str, now: float) -> dict[str, str]:

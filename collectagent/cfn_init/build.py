@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from collectagent.cfn_init.downloads import Downloads
 from collectagent.cfn_init.memory import OwedRestarts
-from collectagent.cfn_init.model import Config, Service, Trigger
-from collectagent.cfn_init.outcome import Action, InitError
+from collectagent.cfn_init.model import Action, Config, InitError, Login, Service, Trigger
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError
 from collectagent.system import process
@@ -21,17 +21,15 @@ from collectagent.system.files import explain
 from collectagent.system.host import system_path
 from collectagent.system.log import log, mask
 from collectagent.system.output import Output
+from collectagent.templates import Rendered
+
+if TYPE_CHECKING:
+    from collectagent.cfn_init.downloads import Downloads
 
 Runner = Callable[[process.Command, Output, Output, Control], process.Result]
+Remember = Callable[[list[Rendered]], None]
 
-_SYSTEM_DIRECTORIES = (
-    "/usr/local/sbin",
-    "/usr/local/bin",
-    "/usr/sbin",
-    "/usr/bin",
-    "/sbin",
-    "/bin",
-)
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _LONGEST_ANSWER = 8 * 1024 * 1024
 _LAST_LINES, _LAST_CHARACTERS = 10, 1000
 
@@ -64,30 +62,37 @@ class Finished(NamedTuple):
         return self
 
 
+@dataclass
 class Build:
-    config: Config  # The one being applied.
+    configs_left: list[Config]  # From the one that is being applied.
+    logins: Mapping[str, Login]
+    settings: Settings
+    control: Control
+    run: Runner
+    dry: bool
+    env: Mapping[str, str]
+    remember: Remember | None
+    keep: Path  # For the old content of files.
+    held: contextlib.ExitStack  # Until the run ends.
 
-    def __init__(
-        self,
-        configs: Sequence[Config],
-        settings: Settings,
-        control: Control,
-        run: Runner,
-        dry: bool,
-        env: Mapping[str, str],
-        downloads: Downloads,
-        actions: list[Action],
-    ) -> None:
-        self.control, self.dry, self.env, self.downloads = control, dry, env, downloads
-        self.heat = settings.cfn.dialect == "heat"
+    def __post_init__(self) -> None:
+        self.heat = self.settings.cfn.dialect == "heat"
         self.umask = os.umask(0o022)
         os.umask(self.umask)
-        self.owed = OwedRestarts([config.name for config in configs])
+        self.owed = OwedRestarts([config.name for config in self.configs_left])
         self.changed: set[Trigger] = set()  # In this config.
         self.foreseen: set[Trigger] = set()  # In every config so far, by a dry run.
         self.own_restarts: list[tuple[Config, Service]] = []
-        self._settings, self._run, self._actions = settings, run, actions
+        self.actions: list[Action] = []
         self._section = ""
+
+    @functools.cached_property
+    def downloads(self) -> Downloads:
+        """The HTTP libraries take longer to import than an Init without URLs takes to apply."""
+        from collectagent.cfn_init.downloads import Downloads
+
+        made = Downloads(self.logins, self.settings, self.control)
+        return self.held.enter_context(contextlib.closing(made))
 
     def begin(self, config: Config) -> None:
         self.config, self.changed = config, set()
@@ -103,6 +108,7 @@ class Build:
             yield
         except (AgentError, OSError) as error:
             problem = explain(error) if isinstance(error, OSError) else str(error)
+            problem = problem.removeprefix("template ").removeprefix(f"{name}: ")
             if self.dry and not self.control.stopping:
                 self.record(name, "check", f"as things are now, it would fail: {problem}")
                 return
@@ -128,13 +134,13 @@ class Build:
             self.foreseen.add(trigger)
         for service in () if self.dry else self.config.services:
             if trigger in service.triggers:
-                self.owed.add(self.config.name, service.name)
+                self.owed.add(self.config.name, service.name, [trigger])
         return self.record(item, verb, why)
 
     def record(self, item: str, verb: str, why: str) -> bool:
         """The same for a change that restarts nothing."""
         action = Action(mask(self.config.name), self._section, mask(item), verb, mask(why))
-        self._actions.append(action)
+        self.actions.append(action)
         if not self.dry:
             log.info("%s", action)
         return not self.dry
@@ -142,18 +148,18 @@ class Build:
     @contextlib.contextmanager
     def void_unless_changed(self, before: object, state: Callable[[], object]) -> Iterator[None]:
         """Take back what is announced inside, if `state` is afterwards as it was before."""
-        changed, count = set(self.changed), len(self._actions)
-        owed = {s.name for s in self.config.services if self.owed.has(self.config.name, s.name)}
+        changed, count = set(self.changed), len(self.actions)
+        owed = {s.name for s in self.config.services if self.owed.reasons(self.config.name, s.name)}
         yield
         if not self.dry and state() == before:
             self.changed = changed
-            del self._actions[count:]
+            del self.actions[count:]
             for name in {service.name for service in self.config.services} - owed:
-                self.owed.remove(self.config.name, name)
+                self.owed.take(self.config.name, name)
 
     def find(self, *names: str) -> str | None:
         """The first of these programs that is installed. A stand-in root hides the real ones."""
-        directories = [*os.get_exec_path({**os.environ, **self.env}), *_SYSTEM_DIRECTORIES]
+        directories = [*os.get_exec_path({**os.environ, **self.env}), *_SYSTEM_PATH.split(":")]
         search = os.pathsep.join(str(system_path(directory)) for directory in directories)
         return next(filter(None, (shutil.which(name, path=search) for name in names)), None)
 
@@ -182,10 +188,10 @@ class Build:
         command = command._replace(
             argv=list(map(native, command.argv)),
             env={**added, **{native(key): native(value) for key, value in command.env.items()}},
-            timeout=self._settings.hook_timeout,
-            grace=self._settings.stop_grace,
+            timeout=self.settings.hook_timeout,
+            grace=self.settings.stop_grace,
         )
-        result = self._run(command, output, errors, self.control)
+        result = self.run(command, output, errors, self.control)
         finished = Finished(name, result, output, errors)
         unstarted = result.problem.startswith("could not be started")
         if result.interrupted or result.timed_out or result.cancelled or unstarted:

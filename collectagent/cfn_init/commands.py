@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 from collectagent.cfn_init.accounts import user_named
 from collectagent.cfn_init.build import Build, Finished, place
-from collectagent.cfn_init.model import Command, CommandLine
-from collectagent.cfn_init.outcome import InitError
+from collectagent.cfn_init.model import Command, CommandLine, InitError
 from collectagent.cfn_init.reading import Entry, read_command
 from collectagent.errors import DocumentError
 from collectagent.metadata.document import MAX_BYTES, parse
+from collectagent.state import workspace
 from collectagent.system import process
 from collectagent.system.log import log
 from collectagent.system.output import Output
+
+
+class RebootDue(Exception):
+    """A command has asked the agent for a reboot, after which the whole Init runs again."""
 
 
 def apply(build: Build) -> None:
@@ -25,6 +30,9 @@ def apply(build: Build) -> None:
                 )
             else:
                 _command(build, name, _with_defaults(build, command))
+                run = build.env.get(workspace.VARIABLE)
+                if run and workspace.Workspace(Path(run)).wants_reboot():
+                    raise RebootDue
 
 
 def _command(build: Build, name: str, command: Command) -> None:
@@ -66,7 +74,7 @@ def _run(build: Build, command: Command, line: CommandLine, name: str, label: st
         raise InitError(f"there is no user {command.user} to run it as: add it under users")
     # An `env` replaces the environment. Only our own variables stay, a stand-in root among them.
     replaces = command.env is not None if build.heat else bool(command.env)
-    inherited = [*os.environ, *build.env] if replaces else []
+    inherited = ["HOME", *os.environ, *build.env] if replaces else []
     starting = process.Command(
         _argv(line),
         env=command.env or {},

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from collectagent.cfn_init.outcome import InitError
+from collectagent.cfn_init.model import InitError
 from collectagent.cfn_init.reading import SETS, Entry, suggestion
 
 MOST_CONFIGS = 1000  # In one set. Sets that name each other twice would double at each level.

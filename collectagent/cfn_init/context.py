@@ -6,7 +6,7 @@ import html
 from collections.abc import Mapping
 from typing import IO, Any, NamedTuple
 
-from collectagent.cfn_init.outcome import InitError
+from collectagent.cfn_init.model import InitError
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG
 from collectagent.system.control import Control
 from collectagent.templates import mustache

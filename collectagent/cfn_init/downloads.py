@@ -5,37 +5,28 @@ from __future__ import annotations
 import collections
 import contextlib
 import hashlib
-import itertools
-import os
 import re
-import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from typing import IO
 from urllib.parse import urljoin, urlsplit
 
 import tenacity
 from requests.utils import requote_uri
 
-from collectagent.cfn_init.authentication import (
-    Logins,
-    Pass,
-    bucket_of,
-    in_region,
-    region_named_by,
-)
-from collectagent.cfn_init.model import Login, is_url
-from collectagent.cfn_init.outcome import InitError
+from collectagent.cfn_init.authentication import Logins, Pass
+from collectagent.cfn_init.memory import temporary_directory
+from collectagent.cfn_init.model import PIECE, InitError, Login, is_url
+from collectagent.cloud.aws_regions import bucket_of, in_region, region_named_by
 from collectagent.cloud.deadline import MOST_THREADS
 from collectagent.cloud.http import REDIRECTS, Call, Http, Route, host_of
 from collectagent.cloud.reply import Refusal, Reply
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError, Unavailable
 from collectagent.system.control import Control
-from collectagent.system.host import system_path
 
-PIECE = 256 * 1024
 MOST_BYTES = 16 * 1024**3
 TRIES = 5
 PAUSE = 1.0  # Before the second try. It doubles.
@@ -50,88 +41,67 @@ class Downloads:
     def __init__(self, logins: Mapping[str, Login], settings: Settings, control: Control) -> None:
         self._http = Http(Route.of(settings))
         self._logins = Logins(logins, settings, self._http)
-        self._control = control
+        self._control, self._abandoned = control, threading.Event()
 
     def close(self) -> None:
+        self._abandoned.set()
         self._http.close()
 
     def fetch(self, url: str) -> IO[bytes]:
-        with contextlib.closing(self.ahead([(url, "")])) as only:
-            return next(only)()
+        return self._start(url, "", "")()
 
-    @contextlib.contextmanager
-    def named_copy(self, url: str) -> Iterator[str]:
-        """For another program to read."""
-        with tempfile.NamedTemporaryFile(dir=_scratch(), prefix="cfn-init-") as copy:
-            with self.fetch(url) as file:
-                shutil.copyfileobj(file, copy)
-            copy.flush()
-            yield copy.name
+    def ahead(self, wanted: Iterable[tuple[str, str, str]]) -> Iterator[Callable[[], IO[bytes]]]:
+        """For each URL, login and name of a file, yield a function that waits for the file."""
+        running: collections.deque[Callable[[], IO[bytes]]] = collections.deque()
+        for each in wanted:
+            running.append(self._start(*each))
+            if len(running) == MOST_THREADS:
+                yield running.popleft()
+        yield from running
 
-    def ahead(self, wanted: Iterable[tuple[str, str]]) -> Generator[Callable[[], IO[bytes]]]:
-        """For each URL and name of a login, a function that waits for its file, or raises."""
-        waiting = (_Download(self._http, self._logins, self._control, *each) for each in wanted)
-        running: collections.deque[_Download] = collections.deque()
+    def _start(self, url: str, login: str, name: str) -> Callable[[], IO[bytes]]:
+        """Nobody joins the thread, so that a silent server cannot hold up a stop."""
+        outcome: Future[IO[bytes]] = Future()
+
+        def work() -> None:
+            try:
+                outcome.set_result(self._download(url, login, name))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        def result() -> IO[bytes]:
+            while not wait([outcome], 0.1).done:
+                self._control.beat()
+                if self._control.stopping:
+                    raise InitError("its download was interrupted", interrupted=True)
+            return outcome.result()
+
+        threading.Thread(target=work, daemon=True).start()
+        return result
+
+    def _download(self, url: str, login: str, name: str) -> IO[bytes]:
         try:
-            while True:
-                running.extend(itertools.islice(waiting, MOST_THREADS - len(running)))
-                if not running:
-                    return
-                yield running[0].wait
-                running.popleft()
-        finally:
-            for download in running:
-                download.abandoned.set()
-
-
-class _Download:
-    """On a thread that nobody joins, so that a silent server cannot hold up a stop."""
-
-    def __init__(self, http: Http, logins: Logins, control: Control, url: str, login: str) -> None:
-        self.abandoned = threading.Event()
-        self._http, self._logins, self._control = http, logins, control
-        self._url, self._login = url, login
-        self._ended = threading.Event()
-        self._outcome: IO[bytes] | BaseException
-        threading.Thread(target=self._work, daemon=True).start()
-
-    def wait(self) -> IO[bytes]:
-        while not self._ended.wait(0.1):
-            self._control.beat()
-            if self._control.stopping:
-                raise InitError("its download was interrupted", interrupted=True)
-        if isinstance(self._outcome, BaseException):
-            raise self._outcome
-        return self._outcome
-
-    def _work(self) -> None:
-        try:
-            self._outcome = self._download()
-        except BaseException as error:
-            self._outcome = error
-        self._ended.set()
-
-    def _download(self) -> IO[bytes]:
-        try:
-            url = requote_uri(self._url)
+            url = requote_uri(url)
             parts = urlsplit(url)
             if not (is_url(url) and parts.hostname and parts.port != 0):
                 raise ValueError
         except ValueError:
-            hint = ": write https://BUCKET.s3.amazonaws.com/KEY" * self._url.startswith("s3:")
+            hint = ": write https://BUCKET.s3.amazonaws.com/KEY" * url.startswith("s3:")
             raise InitError(f"its source is not an http:// or https:// URL{hint}") from None
-        credentials = self._logins.pass_for(url, self._login)
+        credentials = self._logins.pass_for(url, login)
+        # Servers label a .tar.gz with `Content-Encoding: gzip`, and mean the file itself.
+        raw = name.endswith("gz") or parts.path.endswith("gz")
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_may_pass),
-            stop=tenacity.stop_after_attempt(TRIES) | tenacity.stop_when_event_set(self.abandoned),
+            stop=tenacity.stop_after_attempt(TRIES) | tenacity.stop_when_event_set(self._abandoned),
             wait=tenacity.wait_exponential(PAUSE) + tenacity.wait_random(0, PAUSE),
-            sleep=tenacity.sleep_using_event(self.abandoned),
+            sleep=tenacity.sleep_using_event(self._abandoned),
             reraise=True,
         )
         with contextlib.ExitStack() as on_failure:
-            file = on_failure.enter_context(tempfile.TemporaryFile(dir=_scratch()))
+            file = on_failure.enter_context(tempfile.TemporaryFile(dir=temporary_directory()))
             try:
-                retrying(self._attempt, url, credentials, file)
+                retrying(self._attempt, url, credentials, file, raw)
             except AgentError as error:
                 where = f"{parts.scheme}://{host_of(url)}{parts.path}"
                 raise InitError(f"cannot download {where} {credentials}: {error}") from None
@@ -139,10 +109,10 @@ class _Download:
             on_failure.pop_all()
         return file
 
-    def _attempt(self, url: str, credentials: Pass, file: IO[bytes]) -> None:
+    def _attempt(self, url: str, credentials: Pass, file: IO[bytes], raw: bool) -> None:
         for _ in range(_MOST_REQUESTS):
             self._require_wanted()
-            call = Call("GET", *credentials.prepare(url), timeout=_LONGEST, follow=False)
+            call = Call("GET", *credentials.prepare(url), timeout=_LONGEST, follow=False, raw=raw)
             reply = self._http.download(call, lambda pieces: self._store(pieces, file), _SILENCE)
             if reply.ok:
                 if bucket_of(url):
@@ -165,18 +135,13 @@ class _Download:
                 file.write(piece)
                 file.flush()
             except OSError as error:  # Or it would be taken for the network's.
-                raise InitError(f"cannot store it in {_scratch()}: {error.strerror}") from None
+                raise InitError(
+                    f"cannot store it in {temporary_directory()}: {error.strerror}"
+                ) from None
 
     def _require_wanted(self) -> None:
-        if self.abandoned.is_set():
+        if self._abandoned.is_set():
             raise InitError("it is no longer wanted")
-
-
-def _scratch() -> str:
-    """On a disk: /tmp is often memory."""
-    return (
-        str(path) if os.access(path := system_path("/var/tmp"), os.W_OK) else tempfile.gettempdir()
-    )
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from collectagent.cfn_init import accounts, commands, files, memory, packages, services, sources
-from collectagent.cfn_init.build import Build, Runner
+from collectagent.cfn_init.build import Build, Remember, Runner, place
 from collectagent.cfn_init.config_sets import configs_in
-from collectagent.cfn_init.downloads import Downloads
-from collectagent.cfn_init.model import INIT_KEY, Config
-from collectagent.cfn_init.outcome import Action, InitError
+from collectagent.cfn_init.model import INIT_KEY, Action, Config, InitError
 from collectagent.cfn_init.reading import Entry, learn_secrets, read_config, read_logins
 from collectagent.config.settings import Settings
 from collectagent.system import process
 from collectagent.system.control import Control
-from collectagent.system.files import explain
+from collectagent.system.files import explain, make_directory
 from collectagent.system.log import log, mask
 
 
@@ -29,27 +28,38 @@ def apply(
     run: Runner = process.run,
     dry: bool = False,
     env: Mapping[str, str] = {},
+    remember: Remember | None = None,
+    keep: Path | None = None,
 ) -> list[Action]:
     """Raises InitError at the first failure, and what was changed before it stays.
 
     Every program is started through `run`, with `env` added to its environment, and with the
     settings' hook_timeout and stop_grace. A dry run only asks and downloads: it runs no command
-    of the metadata, not even a test. Without an Init key there is nothing to do.
+    of the metadata, not even a test.
+
+    Before each batch of writes, `remember` gets images of what they replace, whose bytes lie in
+    the directory `keep`. A rollback restores them all, and then applies the old metadata.
     """
     learn_secrets(metadata)
-    if metadata.get(INIT_KEY) is None:
+    if (init := metadata.get(INIT_KEY)) is None and not place(services.NOTES).exists():
         return []
     actions: list[Action] = []
     try:
-        configs = _chosen(Entry(metadata[INIT_KEY], INIT_KEY), config_sets)
-        downloads = Downloads(read_logins(metadata), settings, control)
-        with contextlib.closing(downloads), contextlib.ExitStack() as held:
+        logins = read_logins(metadata)
+        configs = [] if init is None else _chosen(Entry(init, INIT_KEY), config_sets)
+        with contextlib.ExitStack() as held:
+            make_directory(keep := keep or held.enter_context(memory.scratch()))
+            build = Build(configs, logins, settings, control, run, dry, env, remember, keep, held)
+            actions = build.actions
             if not dry:
                 held.enter_context(memory.lock(control))
-            build = Build(configs, settings, control, run, dry, env, downloads, actions)
-            for config in configs:
-                _apply_config(build, config)
+                services.put_back(build)
+            while configs:
+                _apply_config(build, configs[0])
+                del configs[0]
             services.restart_own(build)
+    except commands.RebootDue:
+        log.info("the rest waits for the reboot")
     except OSError as error:
         raise InitError(mask(explain(error))) from None
     except InitError as error:

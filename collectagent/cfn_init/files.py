@@ -7,88 +7,90 @@ import io
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from collectagent.cfn_init import context
+from collectagent.cfn_init import context, undoing
 from collectagent.cfn_init.accounts import group_named, user_named
 from collectagent.cfn_init.build import Build, native, place
-from collectagent.cfn_init.downloads import PIECE
-from collectagent.cfn_init.model import File
-from collectagent.cfn_init.outcome import InitError
-from collectagent.system.files import link_atomically, make_directory, write_atomically
+from collectagent.cfn_init.model import File, InitError
 from collectagent.system.log import log
+from collectagent.templates import Attributes, Rendered, TemplateError, target
 
-Owner = tuple[int, int]
+# Below such a directory every file is read or served, a `.bak` too.
+_LIVE = re.compile(r".*(\.d|[-_]enabled)|cron.*|manifests|hooks|plugins|collectagent|www|html")
 
 
 def apply(build: Build) -> None:
     files = build.config.files
-    wanted = [(file.source, file.authentication) for file in files.values() if file.source]
-    with contextlib.closing(build.downloads.ahead(wanted)) as downloads:
-        for name, file in files.items():
-            with build.item("files", name):
-                if file.link:
-                    _link(build, name, file)
-                    continue
-                data = io.BytesIO(file.content) if file.content is not None else next(downloads)()
-                with data:
-                    _file(build, name, file, _rendered(build, file, data))
-
-
-def _rendered(build: Build, file: File, data: IO[bytes]) -> IO[bytes]:
-    if file.context is None:
-        return data
-    return io.BytesIO(context.render(data, file.context, build.control))
+    wanted = [(f.source, f.authentication, name) for name, f in files.items() if f.source]
+    downloads = build.downloads.ahead(wanted) if wanted else iter(())
+    for name, file in files.items():
+        with build.item("files", name):
+            if file.link:
+                _link(build, name, file)
+                continue
+            with next(downloads)() if file.source else io.BytesIO(file.content or b"") as data:
+                _file(build, name, file, data)
 
 
 def _file(build: Build, name: str, file: File, data: IO[bytes]) -> None:
-    # Heat's cfn-init writes through a symlink, and AWS's replaces it.
-    path = Path(os.path.realpath(place(name))) if build.heat else place(name)
-    old = _what_is_at(path)
-    owner = _owner(build, file, path, old)
-    mode = file.mode
+    path = place(name)
+    if build.heat and path.is_symlink():  # Heat's cfn-init writes through one, and AWS's does not.
+        path = target.resolve(path, in_place=True)
+    old, mode = _what_is_at(path), file.mode
     if mode is None:
         mode = stat.S_IMODE(path.stat().st_mode) if path.is_file() else 0o664 & ~build.umask
-    if old and stat.S_ISREG(old.st_mode) and _has_content(build, path, old, data):
-        differs = (old.st_uid, old.st_gid, stat.S_IMODE(old.st_mode)) != (*owner, mode)
-        if differs and build.record(name, "adjust", "its owner or its mode differs"):
-            _adjust(path, old, owner, mode)
-    elif build.change(name, "write", "its content differs" if old else "it is new"):
-        _make_way(build, path, old)
-        data.seek(0)
-        write_atomically(path, _pieces(build, data), mode, owner)
+    write = "in-place" if old and path in target.mount_points() else "replace"
+    attributes = Attributes(mode, *_owner(build, file, path, old), write=write)
+    wanted = Rendered(name, path, file.content or b"", attributes)
+    if file.context is not None:
+        wanted = wanted._replace(content=context.render(data, file.context, build.control))
+    elif file.source:
+        wanted = wanted._replace(source=Path(f"/proc/self/fd/{data.fileno()}"))
+    _put(build, wanted, "write")
 
 
 def _link(build: Build, name: str, file: File) -> None:
-    path, target = place(name), native(file.link)
-    if target.startswith("/") and place("/") != Path("/"):
-        target = str(place(file.link))  # It must not lead out of a stand-in root.
-    if path.is_symlink() and os.readlink(path) == target:
-        return
+    path, leads_to = place(name), native(file.link)
+    if leads_to.startswith("/") and place("/") != Path("/"):
+        leads_to = str(place(file.link))  # It must not lead out of a stand-in root.
     with contextlib.suppress(OSError):
-        if path.samefile(path.parent / target):
+        if path.samefile(path.parent / leads_to):
             return
-    old = _what_is_at(path)
-    owner = _owner(build, file, path, None)
-    if build.change(name, "link", f"it does not lead to {file.link}"):
-        _make_way(build, path, old)
-        link_atomically(path, target, owner)
+    _what_is_at(path)
+    attributes = Attributes(None, *_owner(build, file, path, None))
+    _put(build, Rendered(name, path, os.fsencode(leads_to), attributes, kind=stat.S_IFLNK), "link")
+
+
+def _put(build: Build, wanted: Rendered, verb: str) -> None:
+    if wanted.resolved().difference() and undoing.announce(build, wanted.name, verb, [wanted]):
+        old = undoing.write(build, [wanted])[-1]
+        if old.content is not None and ("files", wanted.name) in build.changed and not build.heat:
+            _back_up(build, old)
+
+
+def _back_up(build: Build, old: Rendered) -> None:
+    """A program's backup is kept apart too, since some directories have all of theirs run."""
+    is_live = any(map(_LIVE.fullmatch, Path(old.name).parent.parts))
+    is_apart = is_live or (old.attributes.mode or 0) & 0o111
+    backup = undoing.shelf(old.target, "file") if is_apart else Path(f"{old.target}.bak")
+    try:
+        undoing.write(build, [old._replace(name=f"{old.name}.bak", target=backup)])
+    except TemplateError as error:
+        log.warning("%s is not kept: %s", backup, error)
 
 
 def _what_is_at(path: Path) -> os.stat_result | None:
-    try:
-        found = path.lstat()
-    except FileNotFoundError:
-        return None
-    if not (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
+    found = target.status(path, follow=False)
+    if found and not (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
         kind = "a directory" if stat.S_ISDIR(found.st_mode) else "not a regular file"
         raise InitError(f"what is there is {kind}: remove it in an earlier config")
     return found
 
 
-def _owner(build: Build, file: File, path: Path, old: os.stat_result | None) -> Owner:
+def _owner(build: Build, file: File, path: Path, old: os.stat_result | None) -> tuple[int, int]:
     uid, gid = os.geteuid(), os.getegid()
     if old and build.heat:
         uid, gid = old.st_uid, old.st_gid
@@ -114,40 +116,3 @@ def _id(
             raise InitError(f"there is no {kind} {name}: add it under {kind}s")
         log.warning("there is no %s %s, so the file is not given to it", kind, name)
     return usual
-
-
-def _has_content(build: Build, path: Path, old: os.stat_result, data: IO[bytes]) -> bool:
-    if data.seek(0, os.SEEK_END) != old.st_size:
-        return False
-    data.seek(0)
-    with path.open("rb") as file:
-        return all(piece == file.read(len(piece)) for piece in _pieces(build, data))
-
-
-def _pieces(build: Build, data: IO[bytes]) -> Iterator[bytes]:
-    while piece := data.read(PIECE):
-        build.heed_stop()
-        yield piece
-
-
-def _adjust(path: Path, old: os.stat_result, owner: Owner, mode: int) -> None:
-    """At no moment is it more open than it was or will be. chown clears the set-id bits."""
-    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        os.fchmod(file, old.st_mode & mode)
-        os.fchown(file, *owner)
-        os.fchmod(file, mode)
-    finally:
-        os.close(file)
-
-
-def _make_way(build: Build, path: Path, old: os.stat_result | None) -> None:
-    """In a directory such as logrotate.d, a backup would be read as live."""
-    make_directory(path.parent, 0o755)
-    if old and not build.heat and not path.parent.name.endswith((".d", "-enabled")):
-        backup = path.with_name(f"{path.name}.bak")
-        try:
-            backup.unlink(missing_ok=True)
-            os.link(path, backup, follow_symlinks=False)
-        except OSError as error:
-            log.warning("%s is not kept: %s", backup, error.strerror)

@@ -1,18 +1,20 @@
-"""What runs share on disk: the lock between them, and the restarts that they still owe."""
+"""What runs have on disk: their lock, their scratch space, and the restarts that they owe."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import json
 import os
+import tempfile
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from collectagent.cfn_init.outcome import InitError
+from collectagent.cfn_init.model import InitError, Trigger
 from collectagent.metadata.document import digest
+from collectagent.system import files
 from collectagent.system.control import Control
-from collectagent.system.files import make_directory, remove_durably, write_atomically
 from collectagent.system.host import system_path
 from collectagent.system.log import log
 
@@ -23,13 +25,10 @@ LONGEST_WAIT = 600  # The holder may be waiting for a service that runs this cfn
 @contextlib.contextmanager
 def lock(control: Control) -> Iterator[None]:
     """A cfn-init that a command of another has started is part of that run, and does not wait."""
-    make_directory(system_path(DIRECTORY))
-    file = os.open(system_path(DIRECTORY) / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        _take(file, control)
+    files.make_directory(system_path(DIRECTORY))
+    with open(os.open(system_path(DIRECTORY) / "lock", os.O_RDWR | os.O_CREAT, 0o600)) as file:
+        _take(file.fileno(), control)
         yield
-    finally:
-        os.close(file)
 
 
 def _take(file: int, control: Control) -> None:
@@ -63,27 +62,51 @@ def _ancestors() -> Iterator[str]:
             pid = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1].decode()
 
 
+def temporary_directory() -> Path:
+    """Prefer one on a disk: /tmp is often memory."""
+    path = system_path("/var/tmp")
+    return path if os.access(path, os.W_OK) else Path(tempfile.gettempdir())
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """Yield a private directory. If this run is killed, a later one removes it."""
+    with files.partial_name(temporary_directory() / "cfn-init") as path:
+        path.mkdir(0o700)
+        yield path
+
+
 class OwedRestarts:
-    """An empty file for each. After a failed run, the file that asked for one no longer differs."""
+    """Each has a file of its triggers. After a failed run, those no longer fire."""
 
     def __init__(self, configs: Collection[str]) -> None:
         self._directory = system_path(DIRECTORY) / "restarts"
-        self._tags = {config: digest(config)[:16] for config in configs}
+        self._configs = configs
 
-    def add(self, config: str, service: str) -> None:
-        if not (path := self._directory / f"{self._tags[config]} {service}").exists():
-            make_directory(self._directory)
-            write_atomically(path, b"")
+    def add(self, config: str, service: str, triggers: Collection[Trigger]) -> None:
+        if not (known := self.reasons(config, service)).issuperset(triggers):
+            files.make_directory(self._directory)
+            files.write_atomically(*self.file_for(config, service, known.union(triggers)))
 
-    def has(self, config: str, service: str) -> bool:
-        return bool(self._files(config, service))
+    def file_for(self, config: str, service: str, triggers: set[Trigger]) -> tuple[Path, bytes]:
+        return self._directory / f"{digest(config)[:16]} {service}", json.dumps(
+            [*triggers]
+        ).encode()
 
-    def remove(self, config: str, service: str) -> None:
+    def reasons(self, config: str, service: str) -> set[Trigger]:
+        """An empty file stands for a trigger that is not known."""
+        texts = (path.read_bytes() or b'[["", ""]]' for path in self._files(config, service))
+        return {(kind, item) for text in texts for kind, item in json.loads(text)}
+
+    def take(self, config: str, service: str) -> set[Trigger]:
+        """Forget the restart, and return its reasons."""
+        reasons = self.reasons(config, service)
         for path in self._files(config, service):
-            remove_durably(path)
+            files.remove_durably(path)
+        return reasons
 
     def _files(self, config: str, service: str) -> list[Path]:
         """The config's own, and those of configs that have since been renamed or left out."""
-        others = {tag for name, tag in self._tags.items() if name != config}
+        others = {digest(name)[:16] for name in self._configs if name != config}
         found = self._directory.glob(f"* {service}")
         return [path for path in found if path.name.partition(" ")[0] not in others]

@@ -1,14 +1,17 @@
-"""What the Init and Authentication keys ask for, once they have been read."""
+"""What the Init and Authentication keys ask for, once read, and what a run reports."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Union
+
+from collectagent.errors import AgentError, Exit
 
 INIT_KEY = "AWS::CloudFormation::Init"
 AUTHENTICATION_KEY = "AWS::CloudFormation::Authentication"
 PACKAGE_MANAGERS = ("rpm", "apt", "yum", "dnf", "zypper", "python", "rubygems")  # In their order.
 SERVICE_MANAGERS = ("sysvinit", "systemd")
+PIECE = 256 * 1024  # How much of a large file is in memory at once.
 
 CommandLine = Union[str, list[str]]  # For the shell, or the arguments themselves.
 Packages = Mapping[str, list[str]]  # The versions of each name. With none, any will do.
@@ -46,20 +49,20 @@ class Command(NamedTuple):
 class Service(NamedTuple):
     name: str
     manager: str
-    enabled: bool | None
-    running: bool | None
-    triggers: frozenset[Trigger]
+    enabled: bool | None = None
+    running: bool | None = None
+    triggers: frozenset[Trigger] = frozenset()
 
 
 class Config(NamedTuple):
     name: str
-    packages: Mapping[str, Packages]  # By manager.
-    groups: Mapping[str, int | None]  # Their ids.
-    users: Mapping[str, User]
-    sources: Mapping[str, str]  # The archive for each directory.
-    files: Mapping[str, File]
-    commands: Mapping[str, Command]
-    services: list[Service]
+    packages: Mapping[str, Packages] = {}  # By manager.
+    groups: Mapping[str, int | None] = {}  # Their ids.
+    users: Mapping[str, User] = {}
+    sources: Mapping[str, str] = {}  # The archive for each directory.
+    files: Mapping[str, File] = {}
+    commands: Mapping[str, Command] = {}
+    services: Sequence[Service] = ()
 
     def sorted(self, *sections: str) -> Config:
         """Otherwise its items are in the order in which they were received."""
@@ -73,11 +76,37 @@ class Login(NamedTuple):
     """An entry of the Authentication key."""
 
     name: str
-    kind: str  # basic or s3.
-    user: str  # Or the access key's id.
-    secret: str
-    role: str
-    scope: list[str]  # The hosts, or the buckets, for which it is used without being named.
+    kind: str = ""  # basic or s3.
+    scope: Sequence[str] = ()  # The hosts, or the buckets, that use it without naming it.
+    user: str = ""  # Or the access key's id.
+    secret: str = ""
+    role: str = ""
+    fault: str = ""  # Why it cannot be used.
+
+
+class Action(NamedTuple):
+    """A change that was made or, in a dry run, would be. It holds no secret."""
+
+    config: str
+    section: str  # packages, groups, users, sources, files, commands or services.
+    item: str
+    verb: str  # Such as install, write, run or restart. In a dry run, also check.
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.config}: {self.section}: {self.verb} {self.item} ({self.why})"
+
+
+class InitError(AgentError):
+    """Its text names the config and the item, and ends in a failed program's last words."""
+
+    exit_code = Exit.HOOK_FAILED
+
+    def __init__(self, message: str, *, interrupted: bool = False, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.interrupted = interrupted  # A stop was asked for.
+        self.timed_out = timed_out
+        self.actions: list[Action] = []  # What had been changed by then.
 
 
 def is_url(text: str) -> bool:

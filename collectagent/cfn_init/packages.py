@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import functools
+import os
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from collectagent.cfn_init.build import Build, Finished
-from collectagent.cfn_init.model import Packages, is_url
-from collectagent.cfn_init.outcome import InitError
+from collectagent.cfn_init.model import InitError, Packages, is_url
 from collectagent.system.host import system_path
 from collectagent.system.log import log
 
@@ -263,7 +263,8 @@ def _rpm(build: Build, manager: str, wanted: Packages) -> None:
             if not path:
                 raise InitError(f"{key} needs the URL or the path of its package")
             if is_url(path):
-                path = downloaded.enter_context(build.downloads.named_copy(path))
+                file = downloaded.enter_context(build.downloads.fetch(path))
+                path = f"/proc/{os.getpid()}/fd/{file.fileno()}"
             found = _rpms(build, "-p", "--nosignature", "--nomanifest", path)
             offers += [(package, key, path) for package in found]
         offers.sort(key=lambda offer: version_order(offer[0][1]))

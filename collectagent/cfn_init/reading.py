@@ -20,12 +20,12 @@ from collectagent.cfn_init.model import (
     CommandLine,
     Config,
     File,
+    InitError,
     Login,
     Service,
     Trigger,
     User,
 )
-from collectagent.cfn_init.outcome import InitError
 from collectagent.system.log import mask, secrets
 
 SETS = "configSets"
@@ -173,12 +173,19 @@ def read_logins(metadata: Mapping[str, Any], warnings: list[str] | None = None) 
 
 
 def _login(name: str, entry: Entry) -> Login | None:
-    if (kind := entry["type"].text().strip().lower()) not in _LOGIN_KEYS:
-        entry.warn("is passed over, because its type is neither basic nor S3")
-        return None
-    entry.expect(("type", *_LOGIN_KEYS[kind]))
-    user, secret, scope, *_ = (entry[key] for key in _LOGIN_KEYS[kind])
-    return Login(name, kind, user.text(), secret.text(), entry["roleName"].text(), scope.words())
+    """A mistake in an entry fails only the downloads that use it."""
+    login = Login(name)
+    try:
+        if (kind := entry["type"].text().strip().lower()) not in _LOGIN_KEYS:
+            entry.warn("is passed over, because its type is neither basic nor S3")
+            return None
+        entry.expect(("type", *_LOGIN_KEYS[kind]))
+        user, secret, scope, *_ = (entry[key] for key in _LOGIN_KEYS[kind])
+        login = Login(name, kind, scope.words())
+        return login._replace(user=user.text(), secret=secret.text(), role=entry["roleName"].text())
+    except InitError as error:
+        entry.warn(f"cannot be used ({str(error).removeprefix(f'{entry.place}: ')})")
+        return login._replace(fault=str(error))
 
 
 def read_config(entry: Entry) -> Config:

@@ -3,36 +3,82 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import re
+import time
+from collections.abc import Collection
 from pathlib import Path
 
-from collectagent.cfn_init.build import Build
-from collectagent.cfn_init.model import Service
-from collectagent.cfn_init.outcome import InitError
+from collectagent.cfn_init.build import Build, place
+from collectagent.cfn_init.memory import DIRECTORY
+from collectagent.cfn_init.model import Config, InitError, Service, Trigger
 from collectagent.system.host import system_path
 from collectagent.system.log import log
+from collectagent.templates import Rendered
+
+_ROLLBACK = "the rollback"  # In place of a config's name.
+NOTES = f"{DIRECTORY}/rolled-back"
+_PROPERTIES = "Id,FragmentPath,DropInPaths,EnvironmentFiles,ExecStart,WorkingDirectory"
+_STARTED = "ExecMainStartTimestampMonotonic"
+_CONFIGURATION = re.compile(r"(\.(conf|cfg|cnf|ini|json|ya?ml|toml|xml|hcl|properties)|file)$")
 
 
 class _Systemd:
     def __init__(self, build: Build, service: Service) -> None:
         self._build, self._service = build, service
-        self._systemctl = build.program("systemctl")
+        self._systemctl, self._name = build.program("systemctl"), service.name
 
     def is_enabled(self) -> bool | None:
-        """None for a unit that cannot be switched either way."""
-        answer = self._build.ask(self._systemctl, "is-enabled", self._service.name)
+        """Return None for a unit that cannot be switched either way."""
+        answer = self._build.ask(self._systemctl, "is-enabled", self._name)
         state = answer.output.text.strip()
-        return None if state == "static" else answer.ok and state != "enabled-runtime"
+        if state == "alias" and (name := self._show().get("Id", self._name)) != self._name:
+            self._name = name  # `enable` refuses an alias.
+            return self.is_enabled()
+        if state == "indirect":  # That says nothing of the units that its Also= names.
+            return not self._service.enabled
+        fixed = state in ("static", "generated", "transient")
+        return None if fixed else answer.ok and state != "enabled-runtime"
 
     def is_running(self) -> bool:
-        return self._build.ask(self._systemctl, "is-active", self._service.name).ok
+        return self._build.ask(self._systemctl, "is-active", self._name).ok
 
-    def do(self, verb: str, *flags: str) -> None:
-        if verb in ("start", "restart"):  # Its unit file or its script may be new.
+    def do(self, verb: str, *flags: str, fired: Collection[Trigger] = ()) -> None:
+        if verb.endswith("start"):  # Its unit file may be new, and it may be at its start limit.
             self._build.call(self._systemctl, "daemon-reload").require_success()
-        if verb == "restart" and self._service.manager == "systemd":
+            self._build.ask(self._systemctl, "reset-failed", self._name)
+        if fired and self._service.manager == "systemd" and self._reload_serves(fired):
             verb = "reload-or-restart"
-        self._build.call(self._systemctl, *flags, verb, self._service.name).require_success()
+        self._build.call(self._systemctl, *flags, verb, self._name).require_success()
+
+    def _reload_serves(self, fired: Collection[Trigger]) -> bool:
+        """A reload reads the configuration again, but keeps the old program and environment."""
+        shown = self._show()
+        started = time.time() - time.monotonic() + int(shown.pop(_STARTED, 0)) / 1e6
+        home = shown.pop("WorkingDirectory", "").lstrip("!-") or "/"
+        arguments = " ".join(re.findall(r"(?:path|argv\[\])=(.*?) ;", shown.pop("ExecStart", "")))
+        words = [word for word in arguments.split() if not _CONFIGURATION.search(word)]
+        named = (Path(home, word) for word in [*words, *" ".join(shown.values()).split()])
+        origins = [path for path in named if os.path.isfile(path)]
+        places = [*origins, *map(Path.resolve, origins), Path(home)]
+
+        def is_configuration(kind: str, item: str) -> bool:
+            if kind == "files":
+                return "/systemd/" not in item and not os.access(place(item), os.X_OK)
+            if kind == "sources":
+                return not any(path.is_relative_to(place(item)) for path in places)
+            return kind == "commands"
+
+        newest = max((max(p.stat().st_ctime, p.lstat().st_ctime) for p in origins), default=0)
+        return newest < started and all(is_configuration(*trigger) for trigger in fired)
+
+    def _show(self) -> dict[str, str]:
+        answer = self._build.ask(self._systemctl, "show", f"-p{_PROPERTIES},{_STARTED}", self._name)
+        shown: dict[str, str] = {}
+        for name, value in re.findall(r"(?m)^(\w+)=(.+)", answer.output.text):
+            shown[name] = f"{shown.get(name, '')} {value}".strip()
+        return shown
 
 
 class _Sysvinit:
@@ -45,7 +91,7 @@ class _Sysvinit:
     def is_running(self) -> bool:
         return self._build.ask(*self._script(), "status").ok
 
-    def do(self, verb: str) -> None:
+    def do(self, verb: str, fired: Collection[Trigger] = ()) -> None:
         build, name = self._build, self._name
         if verb not in ("enable", "disable"):
             build.call(*self._script(), verb).require_success()
@@ -72,13 +118,40 @@ def apply(build: Build) -> None:
             _service(build, service)
 
 
+def put_back(build: Build) -> None:
+    """Obey the notes that a rollback has restored. The Init that follows has the last word."""
+    watched = {s.name for config in build.configs_left for s in config.services if s.triggers}
+    notes = {path: json.loads(path.read_bytes()) for path in place(NOTES).glob("[!.]*")}
+    for path, fields in sorted(notes.items(), key=lambda note: bool(note[1].get("running"))):
+        service = Service(**fields)
+        if service.running and service.name not in watched:
+            service = service._replace(triggers=frozenset([("", "")]))  # To get an owed restart.
+        build.begin(Config(_ROLLBACK))
+        try:
+            with build.item("services", service.name):
+                _service(build, service)
+        except InitError as error:
+            build.heed_stop()
+            log.warning("%s", error)
+        path.unlink()
+
+
+def _note(build: Build, service: Service, aspect: str, was: bool, fired: set[Trigger]) -> None:
+    """Say how a service was, in images that only a rollback writes to the disk."""
+    if build.remember and build.config.name != _ROLLBACK:
+        fields = {"name": service.name, "manager": service.manager, aspect: was}
+        notes = [(place(f"{NOTES}/{service.name} {aspect}"), json.dumps(fields).encode())]
+        notes += [build.owed.file_for(_ROLLBACK, service.name, fired)] * bool(fired)
+        build.remember([Rendered(str(path), path, text) for path, text in notes])
+
+
 def restart_own(build: Build) -> None:
     """The unit that this runs in goes last and is not awaited, since it waits for this."""
     for config, service in build.own_restarts:
         build.config = config
         with build.item("services", service.name):
-            build.owed.remove(config.name, service.name)
-            _Systemd(build, service).do("restart", "--no-block")
+            fired = build.owed.take(config.name, service.name)
+            _Systemd(build, service).do("restart", "--no-block", fired=fired)
 
 
 def _service(build: Build, service: Service) -> None:
@@ -86,14 +159,20 @@ def _service(build: Build, service: Service) -> None:
     if service.enabled is not None and init.is_enabled() == (not service.enabled):
         verb, why = ("enable", "disabled") if service.enabled else ("disable", "enabled")
         if build.record(name, verb, f"it is {why}"):
+            _note(build, service, "enabled", not service.enabled, set())
             init.do(verb)
-    if why := _reason_to_restart(build, service):
+    if service.running is not False and (why := _reason_to_restart(build, service)):
         if build.record(name, "restart", why):
+            fired = build.owed.reasons(build.config.name, name)
+            _note(build, service, "running", bool(build.remember) and init.is_running(), fired)
             _restart(build, service, init)
     elif service.running is not None and init.is_running() != service.running:
         verb, why = ("start", "stopped") if service.running else ("stop", "running")
         if build.record(name, verb, f"it is {why}"):
+            _note(build, service, "running", not service.running, set())
             init.do(verb)
+    if service.running is False and not build.dry:
+        build.owed.take(build.config.name, name)
 
 
 def _init_system(build: Build, service: Service) -> _Systemd | _Sysvinit:
@@ -109,7 +188,7 @@ def _reason_to_restart(build: Build, service: Service) -> str:
     if fired := sorted(service.triggers & build.changed):
         return "for " + ", ".join(item for _, item in fired)
     # Without triggers, the template no longer wants it restarted for anything.
-    if service.triggers and build.owed.has(build.config.name, service.name):
+    if service.triggers and build.owed.reasons(build.config.name, service.name):
         return "an earlier run ended before it had restarted it"
     return ""
 
@@ -120,12 +199,12 @@ def _restart(build: Build, service: Service, init: _Systemd | _Sysvinit) -> None
         return
     # Settled first: a restart that kills this process must not be owed again at every run.
     build.heed_stop()
-    build.owed.remove(build.config.name, service.name)
+    fired = build.owed.take(build.config.name, service.name)
     try:
-        init.do("restart")
+        init.do("restart", fired=fired)
     except InitError as error:
         if not error.interrupted:
-            build.owed.add(build.config.name, service.name)
+            build.owed.add(build.config.name, service.name, fired)
         raise
 
 

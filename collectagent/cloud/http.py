@@ -38,6 +38,7 @@ class Call(NamedTuple):
     direct: bool = False  # Never through a proxy.
     follow: bool = True  # Redirects.
     anonymous: bool = False  # It has no credentials to leak, so it may be sent to another host.
+    raw: bool = False  # A download's Content-Encoding is not undone.
 
 
 Receiver = Callable[[Iterator[bytes]], None]
@@ -140,6 +141,8 @@ class Http:
         with adapter.send(request, stream=True, proxies=proxies, timeout=call.timeout) as response:
             reply = Reply(host_of(call.url), response.status_code, response.headers, b"")
             if receive and reply.ok:
+                if call.raw:
+                    response.raw.headers.discard("Content-Encoding")
                 receive(response.iter_content(_PIECE))
                 return reply
             return reply._replace(body=_read(response, reply.host))

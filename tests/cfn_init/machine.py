@@ -1,15 +1,20 @@
 """A stand-in root to apply Init blocks to, and the archives and servers that they name."""
 
 import io
+import os
 import stat
 import tarfile
 import zipfile
+
+import pytest
 
 from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY, apply
 from collectagent.config.layers import from_person
 from collectagent.config.resolve import resolve
 from collectagent.system.control import Control
 from collectagent.testing.sandbox.messages import Reply
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 
 
 class Machine:
@@ -52,6 +57,14 @@ class Machine:
         """Differs if anything at all has been touched, but for the lock and the record of calls."""
         paths = (path for path in self.root.rglob("*") if path.name not in ("lock", "calls"))
         return {path: (path.lstat().st_ino, path.lstat().st_ctime_ns) for path in paths}
+
+    def tree(self, name):
+        """The mode and the content of all that is below a directory, by its name there."""
+        top, found = self.path(name), {}
+        for path in top.rglob("*"):
+            data = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+            found[str(path.relative_to(top))] = stat.filemode(path.lstat().st_mode), data
+        return found
 
     def serve(self, path, *replies):
         """Each is bytes, a reply, or a function of the request. The last is repeated."""

@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from collectagent.cfn_init import InitError
+from collectagent.state import workspace
 from collectagent.system import process
 
 
@@ -105,3 +106,23 @@ def test_defaults_fill_in_what_is_not_written(machine):
 def test_runas_takes_a_whole_line(machine):
     with pytest.raises(InitError, match=r"status 1: nobody$"):
         machine.apply(commands={"c": {"command": "id -un; false", "runas": "nobody"}})
+
+
+def test_a_command_has_a_home_though_cfn_init_has_none(machine, monkeypatch):
+    monkeypatch.delenv("HOME", raising=False)
+    run(machine, 'test -d "$HOME"')
+    run(machine, 'test -z "$HOME"', env={"ONLY": "this"})
+
+
+def test_nothing_runs_between_a_request_for_a_reboot_and_the_reboot(machine):
+    space = workspace.Workspace(machine.root)
+
+    def asking(*arguments):
+        space.ask_for_reboot()
+        return process.run(*arguments)
+
+    config = {"commands": {"a": {"command": "true"}, "b": {"command": "false"}}}
+    done = machine.apply_init(
+        {"config": config}, run=asking, env={workspace.VARIABLE: str(space.path)}
+    )
+    assert [action.item for action in done] == ["a"]

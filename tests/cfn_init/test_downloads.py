@@ -1,6 +1,7 @@
 """Other hosts are reached through the sandbox as a proxy, which answers for them."""
 
 import base64
+import gzip
 import hashlib
 import re
 import threading
@@ -10,7 +11,7 @@ from email.utils import formatdate
 import pytest
 
 from collectagent.cfn_init import InitError, downloads
-from collectagent.cfn_init.authentication import bucket_of
+from collectagent.cloud.aws_regions import bucket_of
 from collectagent.testing.sandbox import sigv4
 from collectagent.testing.sandbox.messages import HANG_UP, Reply
 
@@ -130,11 +131,21 @@ def test_a_bad_redirect_is_final(machine, fetch, target, problem):
         ("https://s3-us-gov-west-1.amazonaws.com/b/k", ("b", "us-gov-west-1")),
         ("https://b.s3.dualstack.eu-west-1.amazonaws.com/k", ("b", "eu-west-1")),
         ("https://b.s3.cn-north-1.amazonaws.com.cn/k", ("b", "cn-north-1")),
+        ("https://s3.b.s3.eusc-de-east-1.amazonaws.eu/k", ("s3.b", "eusc-de-east-1")),
+        ("https://b.bucket.vpce-1a-2b.s3.eu-west-1.vpce.amazonaws.com/k", ("b", "eu-west-1")),
+        ("https://bucket.vpce-1a-2b.s3.eu-west-1.vpce.amazonaws.com/b/k", ("b", "eu-west-1")),
         ("https://b.s3.amazonaws.com.example.org/k", None),
     ],
 )
 def test_the_spellings_of_a_bucket(url, found):
     assert bucket_of(url) == found
+
+
+def test_every_partition_that_botocore_knows_has_s3():
+    loader = pytest.importorskip("botocore.loaders").Loader()
+    for partition in loader.load_data("partitions")["partitions"]:
+        region, domain = (partition["outputs"][k] for k in ("implicitGlobalRegion", "dnsSuffix"))
+        assert bucket_of(f"https://b.s3.{region}.{domain}/k") == ("b", region)
 
 
 def test_the_region_is_learnt_from_the_reply(machine, fetch):
@@ -200,3 +211,21 @@ def test_an_etag_is_checked_where_it_is_an_md5(machine, fetch):
     assert fetch(OBJECT) == "whole"
     machine.serve(OBJECT, Reply(200, b"kms", {**etag, "x-amz-server-side-encryption": "aws:kms"}))
     assert fetch(OBJECT) == "kms"
+
+
+@pytest.mark.parametrize(
+    ("name", "url", "decoded"),
+    [("/f.tgz", "/a", False), ("/f", "/a.tar.gz", False), ("/f.js", "/a.js", True)],
+)
+def test_a_compressed_file_stays_so_whatever_its_label(machine, name, url, decoded):
+    reply = Reply(200, packed := gzip.compress(b"data"), {"Content-Encoding": "gzip"})
+    machine.apply(files={name: {"source": machine.serve(url, reply) + "?v=1"}})
+    assert machine.path(name).read_bytes() == (b"data" if decoded else packed)
+
+
+def test_a_bad_entry_fails_only_the_downloads_that_use_it(machine, fetch):
+    machine.logins = {"mine": {"type": "S3", "roleName": ["web"], "buckets": ["shop"]}}
+    machine.serve("http://a/", b"ok")
+    assert fetch("http://a/") == "ok"
+    with pytest.raises(InitError, match="mine: roleName must be a string"):
+        fetch(OBJECT)

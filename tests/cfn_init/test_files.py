@@ -5,8 +5,7 @@ import pytest
 
 from collectagent.cfn_init import InitError
 from collectagent.testing.sandbox.messages import Reply
-
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+from tests.cfn_init.machine import as_root
 
 
 @pytest.mark.parametrize(
@@ -47,14 +46,24 @@ def test_a_second_run_touches_nothing(machine):
     assert (machine.apply(files=files), machine.snapshot()) == ([], before)
 
 
-def test_a_changed_file_keeps_its_mode_and_a_backup_except_where_that_would_be_read(machine):
-    names = ["/etc/f", "/etc/hooks.d/f"]
-    for name in names:
-        machine.write(name, "old", 0o640)
-    machine.apply(files={name: {"content": "new"} for name in names})
-    assert [(machine.read(name), machine.mode(name)) for name in names] == [("new", 0o640)] * 2
-    assert machine.read("/etc/f.bak") == "old"
-    assert os.listdir(machine.path("/etc/hooks.d")) == ["f"]
+@pytest.mark.parametrize(
+    ("name", "mode", "beside"),
+    [
+        ("/etc/f", 0o640, True),
+        ("/etc/hooks.d/f", 0o640, False),
+        ("/etc/cron.hourly/f", 0o644, False),
+        ("/etc/kubernetes/manifests/f", 0o600, False),
+        ("/var/www/shop/f", 0o644, False),
+        ("/var/lib/cloud/scripts/per-boot/f", 0o755, False),
+    ],
+)
+def test_a_changed_file_keeps_its_mode_and_a_backup_that_is_not_live(machine, name, mode, beside):
+    machine.write(name, "old", mode)
+    machine.apply(files={name: {"content": "new"}})
+    assert (machine.read(name), machine.mode(name)) == ("new", mode)
+    assert len(os.listdir(machine.path(name).parent)) == 1 + beside
+    [backup] = machine.root.glob("etc/f.bak" if beside else "var/lib/cfn-init/replaced/*/f")
+    assert (backup.read_text(), backup.stat().st_mode & 0o777) == ("old", mode)
 
 
 @as_root

@@ -1,6 +1,7 @@
 import pytest
 
 from collectagent.cfn_init import InitError
+from collectagent.metadata.document import digest
 
 # Its state is the files `enabled` and `active`, and `broken` makes a restart fail.
 SYSTEMCTL = """case $1 in
@@ -46,7 +47,7 @@ def test_without_systemd(machine, tool, calls):
 
 def test_only_new_content_in_the_same_config_restarts(systemd):
     systemd.apply(**WATCHING)
-    assert systemd.calls() == ["systemctl daemon-reload", "systemctl reload-or-restart web"]
+    assert systemd.calls(*CHANGES) == ["systemctl reload-or-restart web"]
     systemd.apply(**{**WATCHING, "files": {"/f": {"content": "1", "mode": "600"}}})
     apart = {"a": {"files": {"/f": {"content": "2"}}}, "b": {"services": WATCHING["services"]}}
     systemd.apply_init({"configSets": {"default": ["a", "b"]}, **apart})
@@ -78,3 +79,18 @@ def test_its_own_unit_is_restarted_last_and_not_awaited(systemd):
     restart = "systemctl --no-block reload-or-restart web"
     assert systemd.calls(*CHANGES) == ["systemctl start db", restart]
     assert systemd.apply(**WATCHING) == []
+
+
+def test_a_trigger_does_not_start_what_is_to_be_stopped(systemd):
+    stopped = {"systemd": {"web": {"files": ["/f"], "ensureRunning": "false"}}}
+    systemd.write("/active", "")
+    assert systemd.apply(**{**WATCHING, "services": stopped}) == ["write /f", "stop web"]
+    assert systemd.apply(**WATCHING) == []
+
+
+def test_a_restart_that_an_earlier_release_stored_is_still_owed(systemd):
+    systemd.apply(**WATCHING)
+    systemd.write(f"/var/lib/cfn-init/restarts/{digest('config')[:16]} web", "")
+    systemd.calls()
+    systemd.apply(**WATCHING)
+    assert systemd.calls(*CHANGES) == ["systemctl restart web"]

@@ -40,7 +40,7 @@ rm -rf /usr/sbin/policy-rc.d /etc/systemd/system/* /var/lib/man-db/auto-update /
 rm -rf /etc/dpkg/dpkg.cfg.d/* /etc/apt/apt.conf /etc/apt/apt.conf.d/* /etc/apt/preferences.d/*
 mkdir -p /run/systemd/system /run/units /run/manager /sys/fs/cgroup
 mount -t tmpfs tmpfs /sys/fs/cgroup
-for group in init.scope app.slice/{collectagent{,-once,-restart},cfn-hup}.service; do
+for group in init.scope app.slice/{collectagent{,-once,-restart},cfn-hup,app}.service; do
     mkdir -p /sys/fs/cgroup/systemd/$group
     ln -s /dev/null /sys/fs/cgroup/systemd/$group/cgroup.procs
 done

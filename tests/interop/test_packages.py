@@ -1,4 +1,4 @@
-"""Init's packages and accounts, with the real managers in one throw-away root."""
+"""Init's packages, accounts, services and mounts, with the real managers in one throw-away root."""
 
 import contextlib
 import json
@@ -218,6 +218,13 @@ def test_rpm_files_go_in_any_order_and_back(root):
     assert not root.install("rpm", wanted)
 
 
+def test_an_rpm_is_downloaded(root):
+    root.run("ip link set lo up; python3 -m http.server -b 127.0.0.1 -d / 80 >/run/web 2>&1 &")
+    root.wait_for("ss -ltn | grep :80")
+    assert root.install("rpm", {"web": f"http://127.0.0.1{rpm_file('web-1.9')}"})
+    assert root.has() == {"web": "1.9-1"}
+
+
 def test_what_is_no_rpm_is_an_error(root):
     root.write("/run/page", rpm_file("web-1.0"))  # rpm would take this for a list of packages.
     for path in ("/run/page", "/absent.rpm"):
@@ -247,3 +254,60 @@ def test_a_user_may_have_the_name_of_a_group(root):
     groups = [root.run(f"id -Gn {user}") for user in users]
     assert groups == ["shop staff", "till", "clerk shop"]
     assert root.init(config, "--dry-run") == "nothing would change"
+
+
+UNIT = "/etc/systemd/system/app.service"
+APP = """\
+[Unit]
+StartLimitIntervalSec=1h
+StartLimitBurst=1
+[Service]
+EnvironmentFile=/srv/app/env
+WorkingDirectory=/srv/app
+ExecStart=/bin/sh main --config /srv/app/app.conf
+ExecReload=/bin/true
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def test_a_unit_is_reloaded_only_for_its_configuration_and_past_its_start_limit(root):
+    texts = {
+        UNIT: APP,
+        "/srv/app/main": "exec sleep 100\n",
+        "/srv/app/env": "",
+        "/srv/app/app.conf": "",
+    }
+
+    def process_after(line=None):
+        config = {"files": {name: {"content": text} for name, text in texts.items()}}
+        config["commands"] = {"c": {"command": line or "true", "test": str(bool(line)).lower()}}
+        app = {"ensureRunning": True, "files": list(texts), "commands": ["c"]}
+        root.init({**config, "services": {"systemd": {"app": app}}})
+        return root.run("systemctl is-active -q app; systemctl show -P MainPID app")
+
+    process = process_after()
+    texts["/srv/app/app.conf"] += "#\n"
+    assert process_after("true") == process
+    for name in (UNIT, "/srv/app/main", "/srv/app/env"):
+        texts[name] += "#\n"
+        assert process != (process := process_after()), name
+    assert process_after("touch /srv/app/main") != process
+
+
+def test_an_alias_and_an_indirect_unit_are_enabled(root):
+    plain = "[Service]\nExecStart=/bin/true\n[Install]\n"
+    for name in ("real", "helper"):
+        root.write(f"/lib/systemd/system/{name}.service", f"{plain}WantedBy=multi-user.target")
+    root.write("/lib/systemd/system/main.service", f"{plain}Also=helper.service")
+    root.run("ln -s real.service /lib/systemd/system/alias.service")
+    assert root.run("systemctl is-enabled alias main").split() == ["alias", "indirect"]
+    for wanted, state in ((True, "enabled"), (False, "disabled")):
+        root.init({"services": {"systemd": {n: {"enabled": wanted} for n in ("alias", "main")}}})
+        assert root.run("systemctl is-enabled real helper", expect=None).split() == [state] * 2
+
+
+def test_a_file_that_is_a_mount_point_is_written_in_place(root):
+    root.run("echo old > /run/hosts; touch /srv/hosts; mount --bind /run/hosts /srv/hosts")
+    root.init({"files": {"/srv/hosts": {"content": "new"}}})
+    assert root.run("cat /run/hosts") == "new"

@@ -92,7 +92,7 @@ def test_a_dry_run_prints_its_plan_and_its_warnings_and_writes_nothing(server, r
     metadata = writing("a")
     metadata[INIT_KEY]["config"]["comands"] = {}
     status, printed, said = run_file(metadata, "--dry-run")
-    assert (status, printed) == (0, "config: files: write /f (it is new)\n")
+    assert (status, printed) == (0, "config: files: write /f (new)\n")
     assert "did you mean commands?" in said
     assert [path.name for path in server.root.iterdir()] == ["in.json"]
 
