@@ -150,7 +150,7 @@ def _clear_for(image: Rendered) -> str:
     if not _in_the_way([image]):
         return ""
     why = image.difference()
-    return why if _remove(image) else ""
+    return why if _remove(image, displace=image.content is not None) else ""
 
 
 def _put_back(image: Rendered) -> str:
@@ -294,9 +294,9 @@ def _images(stale: Sequence[Rendered], keep: Path | None, control: Control) -> l
     for file in stale:
         control.beat()
         missing = target.missing_parents(file.target)
-        for directory in missing:
+        for directory in (directory for directory in missing if directory not in images):
             name = target.name_above(PurePath(file.name), file.target, directory)
-            images.setdefault(directory, Rendered(name, directory, None, kind=stat.S_IFDIR))
+            images[directory] = Rendered(name, directory, None, kind=stat.S_IFDIR)
         absent = Rendered(file.name, file.target, None, kind=file.kind)
         images[file.target] = absent if missing else file.as_found(keep)
     if keep and any(image.source for image in images.values()):
@@ -314,15 +314,15 @@ def _in_the_way(stale: Sequence[Rendered]) -> list[Rendered]:
     ]
 
 
-def _remove(file: Rendered) -> bool:
-    """Say whether it is gone. A directory with others' files in it stays, or else moves aside."""
+def _remove(file: Rendered, *, displace: bool = False) -> bool:
+    """Say whether it is gone. A directory with others' files in it stays, or is moved aside."""
     with file.failing_to("remove"), target.pinned(file.target) as here:
         try:
             (here.rmdir if target.kind(here) == stat.S_IFDIR else here.unlink)()
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:
                 raise
-            if file.content is None:
+            if not displace:
                 return False
             aside = f".{here.name[:50]}.displaced-{os.urandom(4).hex()}"
             here.rename(here.with_name(aside))

@@ -162,8 +162,8 @@ def test_a_write_that_fails_puts_the_earlier_ones_back(root, file):
 
 
 def test_a_refusal_that_cannot_be_undone_says_both(root, file):
-    check = f"rm {root}/etc/a; mkdir -p {root}/etc/a/theirs; exit 3"
-    with pytest.raises(TemplateError, match=r"status 3; and not every file went back: .*Is a dir"):
+    check = f"rm -r {root}/etc; touch {root}/etc; exit 3"
+    with pytest.raises(TemplateError, match=r"status 3; and not every file went back: .*/etc"):
         committed([file("etc/a", "new", check)])
 
 
@@ -185,11 +185,18 @@ def test_a_staged_copy_outlasts_a_sweep_from_another_container(root):
 def test_restoring_goes_on_past_a_failure(root, file):
     (root / "etc/b").write_text("old")
     images = committed([file("etc/a"), file("etc/b")])
+    with pytest.raises(TemplateError, match=r"^template /etc/a: cannot .*No such file"):
+        restore([images[0]._replace(source=root / "lost"), images[1]])
+    assert (root / "etc/b").read_text() == "old"
+
+
+def test_a_file_goes_back_though_others_have_filled_a_directory_in_its_place(root, file):
+    images = committed([file("etc/a")])
     (root / "etc/a").unlink()
     (root / "etc/a/theirs").mkdir(parents=True)
-    with pytest.raises(TemplateError, match=r"^template /etc/a: cannot write \S*/etc/a: Is a dir"):
-        restore(images)
-    assert (root / "etc/b").read_text() == "old"
+    restore(images)
+    assert (root / "etc/a").read_text() == "old"
+    assert len(list(root.glob("etc/.a.displaced-*/theirs"))) == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
