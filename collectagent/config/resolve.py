@@ -8,7 +8,6 @@ from typing import Any
 from collectagent.config.layers import PAIRS, Layer
 from collectagent.config.settings import REMOTE_SOURCES, Credential, Settings, defaults
 from collectagent.errors import ConfigError
-from collectagent.sources.catalog import KINDS
 
 
 def resolve(layers: Sequence[Layer]) -> Settings:
@@ -34,13 +33,15 @@ def resolve(layers: Sequence[Layer]) -> Settings:
 
 def active_sources(settings: Settings) -> list[str]:
     """The collectors that have something to read, in the order in which they merge."""
+    from collectagent.sources.catalog import KINDS  # It loads the HTTP libraries, which is slow.
+
     named = list(dict.fromkeys(settings.collectors))
     remote = [name for name in named if name in REMOTE_SOURCES]
     chosen = [name for name in remote if KINDS[name].is_chosen(settings.section(name))]
     # A remote source that was meant but is not usable must not pass for "no remote source".
     meant = [name for name in remote if any(o.startswith(f"{name}.") for o in settings.origins)]
     for name in chosen or meant or (remote if "collectors" in settings.origins else []):
-        _require_complete(name, settings)
+        _require_complete(name, KINDS[name].missing(settings.section(name)), settings)
     active = [name for name in named if name in chosen or name not in remote]
     if settings.heat_local.merge:
         return active if "heat_local" in active else ["heat_local", *active]
@@ -59,8 +60,8 @@ def _credentials(layers: Sequence[Layer], name: str, secret: str) -> tuple[Crede
     return tuple(dict.fromkeys(reversed(found)))
 
 
-def _require_complete(source: str, settings: Settings) -> None:
-    if missing := [f"{source}.{key}" for key in KINDS[source].missing(settings.section(source))]:
+def _require_complete(source: str, absent: Sequence[str], settings: Settings) -> None:
+    if missing := [f"{source}.{key}" for key in absent]:
         names = [" with ".join(PAIRS.get(field, [field])) for field in missing]
         places = "in the settings file or in the boot block"
         if "cfn.metadata_url" in names:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from collectagent.cloud.client import Cloud
 from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata.document import Document, digest, parse
@@ -14,6 +14,9 @@ from collectagent.metadata.merge import merge
 from collectagent.sources.source import Answer, Memo, Source
 from collectagent.system.files import explain, is_leftover, read_bounded, version_of
 from collectagent.system.trust import require_trusted
+
+if TYPE_CHECKING:
+    from collectagent.cloud.client import Cloud
 
 
 def read_document(path: Path) -> Document:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from collectagent.cloud.client import Cloud
 from collectagent.config.settings import Settings
 from collectagent.metadata.document import Document
+
+if TYPE_CHECKING:
+    from collectagent.cloud.client import Cloud
 
 Memo = Mapping[str, Any]
 
