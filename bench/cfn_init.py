@@ -26,7 +26,7 @@ _INPUT = "/var/lib/heat-cfntools/cfn-init-data"
 _WORK = "/var/work/out"
 # Every package is installed, but each call that would install one is counted.
 _MANAGERS = {
-    "dpkg-query": 'case "$*" in *Provides*) echo "ii installed|web|all|1|" ;; '
+    "dpkg-query": 'case "$*" in *Provides*) echo "install ok installed|web|all|1|" ;; '
     '*) echo "ii installed|web=1" ;; esac',
     "apt-cache": "",
     "apt-get": "echo >> /var/work/installs",

@@ -3,11 +3,11 @@ import pytest
 from collectagent.cfn_init import InitError
 from collectagent.metadata.document import digest
 
-# Its state is the files `enabled` and `active`, and `broken` makes a restart fail.
+# Its state is the files `enabled` and `active`, and `broken` or `limited` fails a restart.
 SYSTEMCTL = """case $1 in
   is-enabled) cat enabled ;; is-active) test -e active ;;
   enable) echo enabled > enabled ;; disable) rm enabled ;; start) touch active ;; stop) rm active ;;
-  *restart) test ! -e broken ;;
+  *restart) test ! -e broken -a ! -e limited ;; reset-failed) rm -f limited ;;
 esac"""
 CHANGES = ("enable", "disable", "start", "stop", "restart", "reload-or-restart", "on", "defaults")
 ON = {"enabled": "true", "ensureRunning": "true"}
@@ -94,3 +94,8 @@ def test_a_restart_that_an_earlier_release_stored_is_still_owed(systemd):
     systemd.calls()
     systemd.apply(**WATCHING)
     assert systemd.calls(*CHANGES) == ["systemctl restart web"]
+
+
+def test_a_unit_at_its_start_limit_is_reset(systemd):
+    systemd.write("/limited", "")
+    assert systemd.apply(**WATCHING) == ["write /f", "restart web"]

@@ -258,9 +258,6 @@ def test_a_user_may_have_the_name_of_a_group(root):
 
 UNIT = "/etc/systemd/system/app.service"
 APP = """\
-[Unit]
-StartLimitIntervalSec=1h
-StartLimitBurst=1
 [Service]
 EnvironmentFile=/srv/app/env
 WorkingDirectory=/srv/app
@@ -271,7 +268,7 @@ WantedBy=multi-user.target
 """
 
 
-def test_a_unit_is_reloaded_only_for_its_configuration_and_past_its_start_limit(root):
+def test_a_unit_is_reloaded_only_for_its_configuration(root):
     texts = {
         UNIT: APP,
         "/srv/app/main": "exec sleep 100\n",
