@@ -8,9 +8,9 @@ from collectagent.cloud.client import Cloud
 from collectagent.cloud.route import Route
 from collectagent.config.layers import from_person
 from collectagent.config.resolve import resolve
+from collectagent.core.records import Signal
 from collectagent.signals.courier import Courier
 from collectagent.sources.catalog import make_source
-from collectagent.state.records import Signal
 from collectagent.system.log import log
 from tests.fakes import Sandbox
 

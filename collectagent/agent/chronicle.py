@@ -6,14 +6,16 @@ import logging
 import time
 from collections.abc import Iterator
 
-from collectagent.agent.report import brief
+from collectagent.core.actions import Say
+from collectagent.core.facts import Ending, Job, Task
+from collectagent.core.records import HEALTH, TEMPLATES, UNDO, marker_key
+from collectagent.core.words import name_some
 from collectagent.metadata.deployments import Deployment
 from collectagent.metadata.diff import EVERYTHING, Change, diff, narrow
 from collectagent.metadata.document import Document
 from collectagent.state.logs import Printed
-from collectagent.state.store import Store, marker_key
-from collectagent.steps.deployments import STARTS, Script
-from collectagent.steps.step import Ending, Task, View, name_some
+from collectagent.state.store import Store
+from collectagent.steps.launcher import View
 from collectagent.system.control import Control
 from collectagent.system.log import Complaints, log, secrets
 
@@ -51,67 +53,68 @@ class Chronicle:
             self._store.history.add_changes(changes, secrets.redactor)
             self._has_change = True
 
-    def note_rejection(self, reason: str) -> None:
-        if not self._store.disk.writable:
-            self.notes.append("would reject the change, and roll back to the last good version")
+    def say(self, said: Say) -> None:
+        if said.rehearsal and not self._store.disk.writable:
+            self.notes.append(said.rehearsal)
             return
-        log.error("rolling back to the last good version, because %s", brief(reason))
-        self._runs.append(
-            ["rollback", brief(reason), "rejected; the last good version is in force"]
-        )
+        level = logging.getLevelName(said.level.upper())
+        if said.topic:
+            self._complaints.say(said.topic, said.text, level)
+        else:
+            self._complaints.settle("rollout")
+            log.log(level, "%s", said.text)
+        self._runs += [list(said.event)] if said.event else []
 
     def announce(self, task: Task, control: Control) -> None:
-        step = task.step
-        if isinstance(step, Script):
-            if task.reason in STARTS:
-                control.notify(f"STATUS=running {step.label}")
-                log.info("running %s (%s)", step.label, step.deployment.group)
-        elif step.changes_server:
-            self._complaints.settle(step.label)
-            control.notify(f"STATUS=running {step.label}")
-            log.info("running %s (%s)", step.label, task.reason)
+        if task.step.kind not in (TEMPLATES, HEALTH, UNDO):
+            self._complaints.settle(task.step.label)
+            control.notify(f"STATUS=running {task.step.label}")
+            log.info("running %s (%s)", task.step.label, task.reason)
 
-    def note_run(self, task: Task, ending: Ending, seconds: float) -> None:
-        step = task.step
+    def announce_deployment(self, job: Job, group: str, control: Control) -> None:
+        if job.starts and self._store.disk.writable:
+            control.notify(f"STATUS=running {job.deployment.label}")
+            log.info("running %s (%s)", job.deployment.label, group)
+
+    def note_run(self, work: Task | Job, ending: Ending) -> None:
+        task = work if isinstance(work, Task) else None
         if not self._store.disk.writable:
             self.notes += ending.notes
-            rewrites = bool(ending.files and ending.notes and not task.routine)
-            self.would_disrupt |= bool(task.cursor.applied) and (task.disrupts or rewrites)
+            if task and task.cursor.applied and not task.routine:
+                self.would_disrupt |= task.disrupts or bool(ending.files and ending.events)
             return
-        usual = [[step.label, task.reason, ending.status]]
-        self._runs += usual if ending.events is None else ending.events
-        self.active |= ending.status == "applied" and bool(ending.events or ending.events is None)
-        if isinstance(step, Script):
+        if isinstance(work, Job):
+            label, owner = work.deployment.label, marker_key(work.deployment.id)
             self.active, self.deployed = True, self.deployed or ending.status == "applied"
-        owner = marker_key(step.deployment.id) if isinstance(step, Script) else step.label
+        else:
+            label = owner = work.step.label
+        usual = [[label, work.reason, ending.status]]
+        self._runs += usual if ending.events is None else map(list, ending.events)
+        self.active |= ending.status == "applied" and bool(ending.events or ending.events is None)
         # Rounds of health checks that settle nothing would push out those that did.
-        printed = {} if task.probing and ending.status == "not ready" else ending.printed
-        for label, text in printed.items():
-            run = Printed(label, task.reason, "applied", time.time(), round(seconds, 3), text)
-            if label == list(printed)[-1]:  # A round of checks ends at a failure.
+        is_repeat = label == HEALTH and ending.status == "not ready" and task and not task.news
+        for who, text in ({} if is_repeat else ending.printed).items():
+            run = Printed(who, work.reason, "applied", time.time(), round(ending.seconds, 3), text)
+            if who == list(ending.printed)[-1]:  # A round of checks ends at a failure.
                 run = run._replace(result=ending.status, problem=_problem(ending))
             self._store.logs.add(owner, run)
-        if not task.idle:
-            self._log(task, ending, seconds)
+        self._log(label, ending, is_deployment=not task)
 
-    def _log(self, task: Task, ending: Ending, seconds: float) -> None:
-        step, error = task.step, ending.error
+    def _log(self, label: str, ending: Ending, *, is_deployment: bool) -> None:
         if ending.status == "applied":
-            self._complaints.settle(step.label)
+            self._complaints.settle(label)
             if ending.events is None:
-                log.info("%s succeeded in %.1f s", step.label, seconds)
+                log.info("%s succeeded in %.1f s", label, ending.seconds)
         elif ending.status == "rebooting":
-            log.info("%s asks for a reboot", step.label)
-        elif step.at_most_once:
+            log.info("%s asks for a reboot", label)
+        elif is_deployment:
             level = logging.ERROR if ending.status == "failed" else logging.WARNING
-            log.log(level, "%s %s", step.label, error)
+            log.log(level, "%s %s", label, ending.error)
         elif ending.status == "not ready":
-            words = "is not ready," if step.changes_server else f"{_problem(ending)},"
-            self._complaints.say(
-                step.label, f"{step.label} {words} and will be asked again", logging.INFO
-            )
-        elif ending.status != "due":
-            self._complaints.say(step.label, f"{step.label} {_problem(ending)}", logging.ERROR)
+            words = _problem(ending) if label == HEALTH else "is not ready"
+            self._complaints.say(label, f"{label} {words}, and will be asked again", logging.INFO)
+        else:
+            self._complaints.say(label, f"{label} {_problem(ending)}", logging.ERROR)
 
 
 def _problem(ending: Ending) -> str:

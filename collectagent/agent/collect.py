@@ -14,16 +14,16 @@ from collectagent.cloud.client import Cloud
 from collectagent.cloud.reply import Refusal
 from collectagent.cloud.route import Route
 from collectagent.config.settings import BLOCK, Settings
-from collectagent.errors import ConfigError, Unavailable
+from collectagent.core.records import Reading, State
+from collectagent.errors import AgentError, ConfigError, Unavailable
 from collectagent.metadata import deployments
 from collectagent.metadata.diff import is_same
 from collectagent.metadata.document import Document
 from collectagent.metadata.merge import merge
 from collectagent.sources.files import FileSource
 from collectagent.sources.source import Source
-from collectagent.state.records import Reading, State
 from collectagent.state.store import Store
-from collectagent.steps.step import View
+from collectagent.steps.launcher import View
 from collectagent.system.log import Complaints, log, mask, secrets
 
 FOREIGN_BOOT_DATA = (
@@ -130,6 +130,17 @@ class Collector:
         snapshot = self.views.compose(readings) if _is_complete(readings) else ""
         return Poll(draft.block, readings, snapshot)
 
+    def probe(self, state: State) -> str:
+        """Why a source that speaks for the stack does not answer. What it says is not used."""
+        try:
+            _, sources = self.configure(state)
+            for source in (source for source in sources if source.remote and not source.optional):
+                reading = state.sources.get(source.name)
+                source.fetch(reading.memo if reading and reading.target == source.target else {})
+        except AgentError as error:
+            return mask(str(error))
+        return ""
+
     def acknowledge(self) -> None:
         """Once the last poll is on disk."""
         try:
@@ -232,7 +243,8 @@ class Collector:
 
 def learn_secrets(settings: Settings) -> None:
     pairs = [list(pair) for pair in settings.credentials]
-    secrets.learn("settings", {"secret": [*pairs, settings.rollout.password]})
+    group_secrets = settings.rollout.password, settings.rollout.secret_access_key
+    secrets.learn("settings", {"secret": [*pairs, *group_secrets]})
     secrets.list_paths(settings.secrets)
 
 

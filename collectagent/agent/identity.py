@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Literal
 
 from collectagent.config.settings import Settings
+from collectagent.core.records import State
 from collectagent.errors import AgentError
 from collectagent.metadata.document import Document
-from collectagent.state.records import State
 from collectagent.state.store import Store
 from collectagent.system import host
 from collectagent.system.host import CLOUD_ID, FIRMWARE_ID, FIRST_RUN, MACHINE_ID
@@ -45,7 +45,7 @@ def metadata(store: Store, settings: Settings, *, newest: bool = False) -> Docum
     """That in force. An agent may replace it between the two reads, which are then made again."""
     tried = ""
     while owner(state := store.load(), settings) == "this server":
-        snapshot = state.snapshot if newest else state.in_force
+        snapshot = state.snapshot if newest else state.in_force.snapshot or state.snapshot
         if snapshot in ("", tried):
             break
         if (document := store.snapshots.get(tried := snapshot)) is not None:

@@ -10,17 +10,19 @@ from typing import Any
 from collectagent.config import layers
 from collectagent.config.resolve import resolve
 from collectagent.config.settings import REMOTE_SOURCES, Settings
+from collectagent.core.records import Signal
 from collectagent.errors import DocumentError
 from collectagent.metadata import paths
 from collectagent.metadata.document import MAX_BYTES, Document, parse
-from collectagent.state.records import Signal, State
 from collectagent.state.workspace import Workspace
 from collectagent.system.log import secrets
 
 NOT_SENT = "SUCCESS is not sent, because the change has been rolled back"
 
 
-def context(settings: Settings, state: State, handles: Sequence[Any]) -> Document:
+def context(
+    settings: Settings, instance: str, handles: Sequence[Any], *, undoing: bool
+) -> Document:
     given: dict[str, Any] = {
         "instance_id": settings.instance_id,
         "state_dir": settings.state_dir,
@@ -49,8 +51,8 @@ def context(settings: Settings, state: State, handles: Sequence[Any]) -> Documen
         for key in settings.cfn.credentials[:1]:
             given |= {"cfn.access_key_id": key.name, "cfn.secret_access_key": key.secret}
     flags = {name: str(value) for name, value in given.items() if value}
-    told = {"settings": flags, "instance": state.instance, "handles": list(handles)}
-    return {**told, "rolled_back": bool(state.rejected)}
+    told = {"settings": flags, "instance": instance, "handles": list(handles)}
+    return {**told, "rolled_back": undoing}
 
 
 def hides_failure(signal: Signal) -> bool:

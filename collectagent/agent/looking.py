@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from collectagent.agent.collect import Collector
-from collectagent.agent.facts import Facts, Mode, Observer
-from collectagent.agent.ledger import Ledger
-from collectagent.agent.plan import Plan
+from collectagent.agent.loop import Loop
+from collectagent.agent.server import Server
 from collectagent.agent.setup import Setup
-from collectagent.cloud.client import Cloud
 from collectagent.config.loader import Loader
 from collectagent.config.settings import Settings
-from collectagent.errors import ConfigError, Unavailable
+from collectagent.core.facts import Facts, Mode, StepFacts
+from collectagent.core.records import Cursor, State
+from collectagent.core.status import Status
+from collectagent.core.words import name_some
+from collectagent.errors import AgentError, ConfigError, Unavailable
 from collectagent.metadata.deployments import Deployment
 from collectagent.metadata.document import Document
-from collectagent.state.records import Cursor, State
+from collectagent.state.snapshots import Snapshots
 from collectagent.state.store import Store
-from collectagent.steps.step import Scene, Step, Task, View
+from collectagent.steps.launcher import View
+from collectagent.steps.step import Step
+from collectagent.system.control import Control
 from collectagent.system.log import Complaints
 
 _LOOKING = Mode(looking=True)
@@ -32,11 +35,14 @@ class Look:
 
     def __init__(self, setup: Setup, complaints: Complaints | None = None) -> None:
         self.setup = setup
-        self.store = Store(setup.local.state_dir, writable=False)
-        self._collector = Collector(setup, self.store, Cloud(), complaints)
-        self._ledger = Ledger(self.store, _LOOKING)
-        self._ledger.open(setup)
-        self.state = self._ledger.state
+        self.server = Server(setup, Control(), _LOOKING, complaints)
+        self.store = self.server.store
+        self._loop = Loop(self.server, _LOOKING)
+        self._loop.open(poll=False)
+
+    @property
+    def state(self) -> State:
+        return self._loop.state
 
     @property
     def settings(self) -> Settings:
@@ -44,18 +50,18 @@ class Look:
 
     def poll(self) -> View | None:
         """A source that does not answer is logged, and its stored answer is used."""
-        self._ledger.polled(self._collector.poll(self.state))
-        return self._collector.views.newest(self.state, self.settings)
+        self.server.poll(self.state)
+        return self.server.collector.views.newest(self.state, self.settings)
 
     def require_view(self) -> View:
         if view := self.poll():
             return view
         raise Unavailable("there is no metadata yet: `collectagent check` says why")
 
-    def plan(self) -> tuple[Facts, Plan]:
+    def decide(self) -> tuple[State, Facts, Status]:
         """From the stored data, unless `poll` has been called."""
-        observer = Observer(self.setup, self.store, self._collector.views, _LOOKING)
-        return self._ledger.plan(observer)
+        status = self._loop.look().status
+        return self.state, self._loop.facts, status
 
 
 def look(loader: Loader) -> Look:
@@ -67,15 +73,14 @@ def look(loader: Loader) -> Look:
     return Look(Setup(as_last_run(loader, stored)))
 
 
-def standing(loader: Loader) -> tuple[State, Facts, Plan]:
+def standing(loader: Loader) -> tuple[State, Facts, Status]:
     """What that agent would decide, from the data that it has stored."""
     try:
-        seen = look(loader)
-        return seen.state, *seen.plan()
+        return look(loader).decide()
     except ConfigError as error:
         seen = Look(_Recorded(loader, Store(loader.local.state_dir, writable=False)))
         seen.state.problem = str(error)
-        return seen.state, *seen.plan()
+        return seen.decide()
 
 
 def as_last_run(loader: Loader, state: State) -> Loader:
@@ -91,15 +96,47 @@ def as_last_run(loader: Loader, state: State) -> Loader:
     )
 
 
+def called(facts: Facts, name: str) -> dict[str, str]:
+    """The labels of the steps and deployments that a person may mean, by what is theirs alone."""
+    found = {s.label: s.label for s in facts.steps if name in (s.name or s.kind, s.label)}
+    for each in facts.deployments:
+        if name in (each.name, each.label, each.id, each.shown["resource"]):
+            found[each.id] = each.label
+    return found
+
+
+def the_one_called(facts: Facts, name: str) -> str:
+    """A step's label, or a deployment's id."""
+    if len(found := list(called(facts, name))) == 1:
+        return found[0]
+    if found:
+        raise AgentError(f"{name} names several steps: say {' or '.join(map(repr, found))}")
+    names = [*(s.name or s.label for s in facts.steps), *(d.name for d in facts.deployments)]
+    known = name_some(names, 20) or "none"
+    raise AgentError(f"there is no hook or deployment {name}: this server has {known}")
+
+
 @dataclass
 class _RecordedStep(Step):
     kind = "hook"
 
-    def assess(self, cursor: Cursor, scene: Scene) -> Task:
-        is_behind = scene.state.settled != scene.state.snapshot
-        if cursor.status == "applied":
-            return Task(self, cursor, "change" if is_behind else "")
-        return Task(self, cursor, cursor.reason or "first", news=cursor.status == "due")
+    is_behind: bool = False
+
+    def facts(
+        self, cursor: Cursor, newest: View, offered: Collection[str], snapshots: Snapshots
+    ) -> StepFacts:
+        fingerprint = cursor.attempted_fingerprint if cursor.attempted else cursor.fingerprint
+        behind = list(offered) if self.is_behind or cursor.status != "applied" else []
+        untried = behind if cursor.status == "due" else []
+        return StepFacts(
+            self.kind,
+            self.name,
+            self.label,
+            fingerprint,
+            in_line=False,
+            behind=behind,
+            untried=untried,
+        )
 
 
 class _Recorded(Setup):
@@ -117,8 +154,10 @@ class _Recorded(Setup):
         return {}
 
     def steps(self, settings: Settings) -> Sequence[Step]:
-        hooks = (name for name in self._state.steps if name.startswith("hook "))
-        return [_RecordedStep(name.removeprefix("hook "), watch=()) for name in hooks]
+        state = self._state
+        names = (name.removeprefix("hook ") for name in state.steps if name.startswith("hook "))
+        is_behind = state.settled != state.snapshot
+        return [_RecordedStep(name, watch=(), is_behind=is_behind) for name in names]
 
     def deployments(self, view: View) -> Sequence[Deployment]:
         listed = self._state.deployments.items()

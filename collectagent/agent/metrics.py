@@ -1,4 +1,4 @@
-"""A plan's report as Prometheus metrics, and the file in which an agent keeps them."""
+"""A status as Prometheus metrics, and the file in which an agent keeps them."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from collectagent import __version__
-from collectagent.agent.facts import Facts, Mode, Observer
-from collectagent.agent.ledger import Ledger
-from collectagent.agent.plan import decide
-from collectagent.agent.report import Item, Report
+from collectagent.agent.loop import Loop
+from collectagent.agent.observe import Observer
 from collectagent.agent.setup import Setup
+from collectagent.core.decide import decide
+from collectagent.core.facts import Facts, Mode
+from collectagent.core.status import Line, Status
 from collectagent.errors import ConfigError, Exit
 from collectagent.system import files, host
 from collectagent.system.log import Complaints, mask, one_line
@@ -23,7 +24,7 @@ REFRESH_EVERY = 60  # Seconds. Sooner, the file is written only if more than the
 MOST_NAMED = 50  # Steps of one kind. The rest are only counted.
 _LOOK_EVERY = 5
 _LONGEST_LABEL = 120
-_NO_STEP = ("agent", "rollback", "pause", "rollout", "source", "signal")
+_NO_STEP = ("agent", "change", "rollback", "pause", "rollout", "source", "signal")
 _UNDELIVERED = ("pending", "refused")
 
 # Each is a gauge, and its name begins with `collectagent_`.
@@ -45,6 +46,8 @@ HELP = {
     "paused": "1 during a pause.",
     "pause_start_timestamp_seconds": "When the pause began.",
     "pause_end_timestamp_seconds": "When it ends, if it ends by itself.",
+    "phase": "1 for the phase of a change that the server is in.",
+    "drained": "1 while a drain hook has the server out of its pool.",
     "rolled_back": "1 while the newest version is rejected.",
     "rollback_status": "1 for the status that the rollback has.",
     "rollout_status": "1 for this server's status in a rollout, if it takes part in one now.",
@@ -62,17 +65,17 @@ class Sample(NamedTuple):
     labels: Mapping[str, str] = {}
 
 
-def samples(report: Report, facts: Facts, *, service: bool) -> list[Sample]:
-    """`service`: one is meant to be polling. No label holds an item's detail, or any output."""
-    steps = [item for item in report.items if item.kind not in _NO_STEP]
+def samples(status: Status, facts: Facts, *, service: bool) -> list[Sample]:
+    """`service`: one is meant to be polling. No label holds a line's detail, or any output."""
+    steps = [line for line in status.lines if line.kind not in _NO_STEP]
     return [
-        *_agent(report, facts, service=service),
-        *_sources(report),
+        *_agent(status, facts, service=service),
+        *_sources(status),
         *_steps(steps),
-        *_signals(report),
-        Sample("drifted_files", len(report.drifted)),
+        *_signals(status),
+        Sample("drifted_files", len(status.drifted)),
         *_pause(facts),
-        *_changes(report),
+        *_changes(status),
     ]
 
 
@@ -93,14 +96,13 @@ def exposition(found: Iterable[Sample]) -> bytes:
 class MetricsFile:
     """Nothing that goes wrong here is raised: it must end neither a cycle nor a step."""
 
-    def __init__(self, setup: Setup, ledger: Ledger, looker: Observer, mode: Mode) -> None:
+    def __init__(self, setup: Setup, loop: Loop, looker: Observer) -> None:
         """`looker` observes as `status` does."""
         self._setup = setup
-        self._ledger = ledger
+        self._loop = loop
         self._looker = looker
-        self._mode = mode
         self._complaints = Complaints()
-        self._last = Facts(setup.local, host.now()), Report()
+        self._last = Facts(host.now()), Status()
         self._path: Path | None = None
         self._written: object = None
         self._refresh_at = self._look_at = 0.0
@@ -112,24 +114,24 @@ class MetricsFile:
             yield
         except Exception as error:
             status = "misconfigured" if isinstance(error, ConfigError) else "is unable to go on"
-            self._look(Item("agent", "", status, trouble=Exit.USAGE))
+            self._look(Line("agent", "", status, trouble=Exit.USAGE))
             raise
 
     def meanwhile(self) -> None:
-        """The plan that a long step belongs to is out of date, and says nothing of its run."""
+        """The decision that a long step belongs to is out of date, and says nothing of its run."""
         if time.monotonic() >= self._look_at:
             self._look_later()
             self._look()
 
     def note_stop(self) -> None:
-        self._look(Item("agent", "", "has stopped", trouble=Exit.UNAVAILABLE))
+        self._look(Line("agent", "", "has stopped", trouble=Exit.UNAVAILABLE))
 
-    def publish(self, facts: Facts, report: Report) -> None:
+    def publish(self, facts: Facts, status: Status) -> None:
         if not (path := self._current_path()):
             return
-        self._last = facts._replace(newest=None, scene=None), report
-        service = bool(self._ledger.state.service) or not self._mode.once
-        found = samples(report, facts._replace(time=time.time()), service=service)
+        self._last = facts, status
+        service = bool(self._loop.state.service) or not self._loop.mode.once
+        found = samples(status, facts._replace(time=time.time()), service=service)
         news = [sample for sample in found if sample.name not in _CLOCKS]
         is_fresh = time.monotonic() < self._refresh_at
         if is_fresh and self._written == (news, files.version_of(path)):
@@ -143,23 +145,23 @@ class MetricsFile:
         self._written = news, files.version_of(path)
         self._refresh_at = time.monotonic() + REFRESH_EVERY
 
-    def _look(self, *troubles: Item) -> None:
+    def _look(self, *troubles: Line) -> None:
         """With a decision that is not carried out, or else with the last one that was."""
         if not self._current_path():
             return
-        (facts, report), state = self._last, self._ledger.state
+        (facts, status), state = self._last, self._loop.state
         with contextlib.suppress(Exception):  # The cycle meets the same, and reports it.
-            facts = self._looker.observe(state, time.time())
-            report = decide(state, facts).report
-        self.publish(facts, report._replace(items=[*troubles, *report.items]))
-        self._last = self._last[0], report
+            facts = self._looker.observe(state)._replace(mode=Mode(looking=True))
+            status = found if (found := decide(state, facts).status).lines else status
+        self.publish(facts, status._replace(lines=[*troubles, *status.lines]))
+        self._last = self._last[0], status
 
     def _look_later(self) -> None:
         self._look_at = time.monotonic() + min(_LOOK_EVERY, self._setup.local.polling_interval)
 
     def _current_path(self) -> Path | None:
         """A file that the settings no longer name would be taken for a dead agent's."""
-        path = None if self._mode.dry else self._setup.metrics_file()
+        path = None if self._loop.mode.dry else self._setup.metrics_file()
         if self._path and self._path != path:
             with contextlib.suppress(OSError):
                 self._path.unlink()
@@ -167,8 +169,8 @@ class MetricsFile:
         return path
 
 
-def _agent(report: Report, facts: Facts, *, service: bool) -> Iterator[Sample]:
-    worst, settings = report.worst, facts.settings
+def _agent(status: Status, facts: Facts, *, service: bool) -> Iterator[Sample]:
+    worst, policy = status.worst, facts.policy
     yield Sample("info", 1, {"version": __version__})
     yield Sample("converged", not worst)
     if worst:
@@ -176,17 +178,17 @@ def _agent(report: Report, facts: Facts, *, service: bool) -> Iterator[Sample]:
     yield Sample("report_timestamp_seconds", facts.time)
     if service:
         alive_at = facts.polled_at if facts.service_is_gone else facts.time
-        patience = REFRESH_EVERY + 2 * settings.polling_interval + settings.splay
+        patience = REFRESH_EVERY + 2 * policy.polling_interval + policy.splay
         yield Sample("report_expiry_timestamp_seconds", alive_at + patience)
 
 
-def _sources(report: Report) -> Iterator[Sample]:
-    for item in _of_kind("source", report.items):
-        yield Sample("source_up", item.status == "answered", {"source": item.name})
-        yield Sample("source_last_answer_timestamp_seconds", item.at, {"source": item.name})
+def _sources(status: Status) -> Iterator[Sample]:
+    for line in _of_kind("source", status.lines):
+        yield Sample("source_up", line.status == "answered", {"source": line.name})
+        yield Sample("source_last_answer_timestamp_seconds", line.at, {"source": line.name})
 
 
-def _steps(steps: Sequence[Item]) -> Iterator[Sample]:
+def _steps(steps: Sequence[Line]) -> Iterator[Sample]:
     for (kind, status), count in Counter((step.kind, step.status) for step in steps).items():
         yield Sample("steps", count, {"kind": kind, "status": status})
     by_interest = sorted(steps, key=lambda s: (not _has_failed(s), s.status != "running", -s.at))
@@ -199,9 +201,9 @@ def _steps(steps: Sequence[Item]) -> Iterator[Sample]:
             yield Sample("step_timestamp_seconds", step.at, names)
 
 
-def _signals(report: Report) -> Iterator[Sample]:
+def _signals(status: Status) -> Iterator[Sample]:
     """A deployment has the status of its signal, until that is delivered."""
-    found = Counter(i.status for i in report.items if i.trouble and i.status in _UNDELIVERED)
+    found = Counter(i.status for i in status.lines if i.trouble and i.status in _UNDELIVERED)
     return (Sample("signals_undelivered", found[s], {"status": s}) for s in _UNDELIVERED)
 
 
@@ -213,25 +215,27 @@ def _pause(facts: Facts) -> Iterator[Sample]:
             yield Sample("pause_end_timestamp_seconds", facts.pause.until)
 
 
-def _changes(report: Report) -> Iterator[Sample]:
-    rollbacks = _of_kind("rollback", report.items)
+def _changes(status: Status) -> Iterator[Sample]:
+    rollbacks = _of_kind("rollback", status.lines)
+    yield Sample("phase", 1, {"phase": status.phase.value})
+    yield Sample("drained", status.is_drained)
     yield Sample("rolled_back", len(rollbacks))
-    for item in rollbacks:
-        yield Sample("rollback_status", 1, {"status": item.status})
-    for item in _of_kind("rollout", report.items):
-        yield Sample("rollout_status", 1, {"group": item.name, "status": item.status})
+    for line in rollbacks:
+        yield Sample("rollback_status", 1, {"status": line.status})
+    for line in _of_kind("rollout", status.lines):
+        yield Sample("rollout_status", 1, {"group": line.name, "status": line.status})
 
 
-def _of_kind(kind: str, items: Iterable[Item]) -> list[Item]:
-    return [item for item in items if item.kind == kind]
+def _of_kind(kind: str, lines: Iterable[Line]) -> list[Line]:
+    return [line for line in lines if line.kind == kind]
 
 
-def _has_failed(step: Item) -> bool:
+def _has_failed(step: Line) -> bool:
     return step.status == "failed" or step.trouble == Exit.HOOK_FAILED
 
 
-def _names(item: Item) -> dict[str, str]:
-    return {"kind": item.kind, "name": item.name}
+def _names(line: Line) -> dict[str, str]:
+    return {"kind": line.kind, "name": line.name}
 
 
 def _label(key: str, text: str) -> str:

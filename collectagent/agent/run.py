@@ -5,55 +5,55 @@ from __future__ import annotations
 import logging
 import math
 import time
+from collections.abc import Callable
 
 from collectagent import __version__
 from collectagent.agent.cycle import Agent
-from collectagent.agent.report import brief
-from collectagent.agent.schedule import Outcome, Schedule
+from collectagent.agent.schedule import Pace, Schedule
+from collectagent.core.status import Line, Status
+from collectagent.core.words import brief
 from collectagent.errors import AgentError, Exit
 from collectagent.system.files import explain
 from collectagent.system.log import Complaints, log, one_line
 
 _REMIND_EVERY = 30
+_LOCKED = Status(
+    lines=[Line("agent", "", "is busy", trouble=Exit.NOT_READY)],
+    waiting_for="another agent to finish its cycle",
+)
 
 
-def converge(agent: Agent, timeout: float) -> int:
-    """The timeout bounds waiting, and never a hook or the health checks. With 0, it polls once."""
+def converge(agent: Agent, timeout: float, waits: Callable[[Status], object] | None = None) -> int:
+    """The timeout bounds waiting, and never a hook or the health checks. With 0, it polls once.
+
+    `waits` says whether a status is worth waiting out, if not whenever it names something.
+    """
     control, schedule, poll = agent.control, Schedule(), True
     started, deadline = time.time(), time.monotonic() + timeout
     said, said_at = "", 0.0
     with control.listening():
         while True:
-            outcome = agent.cycle(poll=poll)
+            pace = agent.cycle(poll=poll)
+            status = _LOCKED if pace.locked else agent.status
             if control.stop_signal:
                 log.warning("stopped before the work was confirmed")
                 return 128 + control.stop_signal
+            awaited = status.waiting_for if pace.locked or not waits or waits(status) else ""
             now = time.monotonic()
-            left = math.inf if outcome.checking else deadline - now
-            if not outcome.checking and not (outcome.waiting_for and timeout):
-                if not outcome.locked:
-                    _explain_exit(agent, started)
-                return outcome.exit
+            left = math.inf if status.is_checking else deadline - now
+            if not status.is_checking and not (awaited and timeout):
+                _explain_exit(status, started)
+                return status.exit
             if left <= 0:
-                worst = None if outcome.locked else agent.plan.report.worst
-                why = (
-                    f" ({brief(worst.detail, 600)})"
-                    if worst and worst.kind != "source" and worst.detail
-                    else ""
-                )
-                log.error(
-                    "gave up after %g s of waiting for %s%s", timeout, outcome.waiting_for, why
-                )
-                return outcome.exit
-            if not outcome.checking and (
-                outcome.waiting_for != said or now - said_at >= _REMIND_EVERY
-            ):
-                said, said_at = outcome.waiting_for, now
+                log.error("gave up after %g s of waiting for %s%s", timeout, awaited, _why(status))
+                return status.exit
+            if not status.is_checking and (awaited != said or now - said_at >= _REMIND_EVERY):
+                said, said_at = awaited, now
                 log.info("waiting for %s, for up to %.0f s more", said, left)
-            pause, poll = schedule.next(outcome, agent.settings)
+            pause, poll = schedule.next(pace, agent.settings)
             control.sleep(min(pause, left))
             if control.stop_signal:
-                log.warning("stopped while waiting for %s", outcome.waiting_for)
+                log.warning("stopped while waiting for %s", awaited)
                 return 128 + control.stop_signal
             poll, control.reload = (poll or pause >= left) and bool(timeout), False
 
@@ -70,9 +70,9 @@ def serve(agent: Agent) -> int:
                 control.reload, poll = False, True
                 agent.reload()
                 schedule.hurry()
-            outcome = _cycle(agent, complaints, poll=poll)
-            control.notify(f"STATUS={one_line(_summary(outcome))}")
-            pause, poll = schedule.next(outcome, agent.settings)
+            pace, status = _cycle(agent, complaints, poll=poll)
+            control.notify(f"STATUS={one_line(_summary(status))}")
+            pause, poll = schedule.next(pace, agent.settings)
             control.sleep(pause)
         control.notify("STOPPING=1")
         agent.metrics.note_stop()
@@ -80,9 +80,18 @@ def serve(agent: Agent) -> int:
     return Exit.OK
 
 
-def _explain_exit(agent: Agent, started: float) -> None:
+def _why(status: Status) -> str:
+    worst = status.worst
+    return (
+        f" ({brief(worst.detail, 600)})"
+        if worst and worst.kind != "source" and worst.detail
+        else ""
+    )
+
+
+def _explain_exit(status: Status, started: float) -> None:
     """What went wrong in this run has been logged. What went wrong before it has not."""
-    worst = agent.plan.report.worst
+    worst = status.worst
     if worst and worst.kind != "source" and 0 < worst.at < started:
         detail = brief(worst.detail, 600).removeprefix(f"{worst.status} ")
         log.error(
@@ -90,10 +99,10 @@ def _explain_exit(agent: Agent, started: float) -> None:
         )
 
 
-def _cycle(agent: Agent, complaints: Complaints, *, poll: bool) -> Outcome:
+def _cycle(agent: Agent, complaints: Complaints, *, poll: bool) -> tuple[Pace, Status]:
     """Nothing that goes wrong in a cycle ends the service: nobody is there to start it again."""
     try:
-        outcome = agent.cycle(poll=poll)
+        pace = agent.cycle(poll=poll)
     except (AgentError, OSError) as error:
         text = explain(error) if isinstance(error, OSError) else str(error)
         complaints.say("cycle", text, logging.ERROR)
@@ -102,11 +111,11 @@ def _cycle(agent: Agent, complaints: Complaints, *, poll: bool) -> Outcome:
             log.exception("please report this")
     else:
         complaints.settle("cycle")
-        return outcome
-    return Outcome(Exit.USAGE, failed_poll=True)
+        return pace, _LOCKED if pace.locked else agent.status
+    return Pace(failed_poll=True), Status(lines=[Line("agent", "", "failed", trouble=Exit.USAGE)])
 
 
-def _summary(outcome: Outcome) -> str:
-    if outcome.waiting_for:
-        return f"waiting for {outcome.waiting_for}"
-    return "in trouble: see `collectagent status`" if outcome.exit else "nothing is due"
+def _summary(status: Status) -> str:
+    if status.waiting_for:
+        return f"{status.phase.value}: waiting for {status.waiting_for}"
+    return "in trouble: see `collectagent status`" if status.exit else "nothing is due"

@@ -1,4 +1,4 @@
-"""How a cycle ended, and so when the next one comes.
+"""When the next cycle comes.
 
 It keeps no clock, so a simulation can drive it as the service does.
 """
@@ -10,7 +10,6 @@ import random
 from typing import NamedTuple
 
 from collectagent.config.settings import Settings
-from collectagent.errors import Exit
 
 _LOCK_RETRY = 0.2
 _POLLS_AFTER_DEPLOYMENT = 7  # At the fastest pace, while Heat readies the next one.
@@ -24,17 +23,16 @@ _LATE = (1.0, 1.5)  # A hook that fails on a whole fleet must not keep that flee
 _LOOK = (0.8, 1.2)
 
 
-class Outcome(NamedTuple):
-    exit: Exit = Exit.OK
-    waiting_for: str = ""  # Empty when another cycle would change nothing.
+class Pace(NamedTuple):
+    """What the last cycle means for the time of the next."""
+
     failed_poll: bool = False
     active: bool = False  # Something has changed, or been applied, or been signalled.
     deployed: bool = False  # A deployment was answered, so its dependants are about to appear.
     wake_in: float = math.inf  # A retry, or the end of `fail_after`, comes then.
     look_in: float = math.inf  # A cycle without a poll is due then.
-    checking: bool = False  # The health checks have yet to come to a result.
     polled: bool = True
-    locked: bool = False
+    locked: bool = False  # Another agent was in the middle of its own cycle.
 
 
 class Schedule:
@@ -55,48 +53,48 @@ class Schedule:
     def first(self, settings: Settings) -> float:
         return self._chance.uniform(0, settings.splay)
 
-    def next(self, outcome: Outcome, settings: Settings) -> tuple[float, bool]:
+    def next(self, pace: Pace, settings: Settings) -> tuple[float, bool]:
         """The pause before the next cycle, and whether that one polls."""
-        if outcome.polled or outcome.active:
-            self._until_poll = self.after(outcome, settings)
-        until_poll = min(self._until_poll, math.inf if outcome.polled else outcome.wake_in)
-        pause = min(until_poll, outcome.look_in * self._chance.uniform(*_LOOK))
+        if pace.polled or pace.active:
+            self._until_poll = self.after(pace, settings)
+        until_poll = min(self._until_poll, math.inf if pace.polled else pace.wake_in)
+        pause = min(until_poll, pace.look_in * self._chance.uniform(*_LOOK))
         self._until_poll = until_poll - pause
         return pause, pause == until_poll
 
-    def after(self, outcome: Outcome, settings: Settings) -> float:
+    def after(self, pace: Pace, settings: Settings) -> float:
         """Seconds until the next poll."""
-        if outcome.locked:
+        if pace.locked:
             return min(_LOCK_RETRY, settings.polling_interval)
-        self._active_in_a_row = self._active_in_a_row + 1 if outcome.active else 0
-        self._has_answered |= not outcome.failed_poll
-        if self._expects_more(outcome):
+        self._active_in_a_row = self._active_in_a_row + 1 if pace.active else 0
+        self._has_answered |= not pace.failed_poll
+        if self._expects_more(pace):
             self._pause = 0
-            self._fast_polls_left = _POLLS_AFTER_DEPLOYMENT if outcome.deployed else 0
-        jitter = self._advance(outcome, settings)
+            self._fast_polls_left = _POLLS_AFTER_DEPLOYMENT if pace.deployed else 0
+        jitter = self._advance(pace, settings)
         pause = self._pause * self._chance.uniform(*jitter)
-        if outcome.wake_in <= max(pause, self._pause):  # No poll is spent just before a retry.
-            return outcome.wake_in * self._chance.uniform(*_LATE)
+        if pace.wake_in <= max(pause, self._pause):  # No poll is spent just before a retry.
+            return pace.wake_in * self._chance.uniform(*_LATE)
         return pause
 
-    def _expects_more(self, outcome: Outcome) -> bool:
+    def _expects_more(self, pace: Pace) -> bool:
         if self._in_outage:  # After one, a whole fleet finds its change at once.
             return False
-        return outcome.deployed or 0 < self._active_in_a_row <= _MOST_ACTIVE_IN_A_ROW
+        return pace.deployed or 0 < self._active_in_a_row <= _MOST_ACTIVE_IN_A_ROW
 
-    def _advance(self, outcome: Outcome, settings: Settings) -> tuple[float, float]:
+    def _advance(self, pace: Pace, settings: Settings) -> tuple[float, float]:
         """Set the next pause, and return its jitter."""
         longest = settings.polling_interval
         shortest = min(settings.min_polling_interval, longest)
         if self._pause >= longest:
-            self._pause, self._in_outage = longest, outcome.failed_poll
+            self._pause, self._in_outage = longest, pace.failed_poll
             return _OUTAGE if self._in_outage else _STEADY
         self._in_outage = False
-        if self._fast_polls_left and not outcome.failed_poll:
+        if self._fast_polls_left and not pace.failed_poll:
             self._pause, self._fast_polls_left = shortest, self._fast_polls_left - 1
             return _STEADY
         self._pause, self._fast_polls_left = min(max(2 * self._pause, shortest), longest), 0
         # A lost API may be owed a signal with each poll. One that is yet to answer is owed none.
-        if outcome.failed_poll and self._has_answered and self._pause > longest / 4:
+        if pace.failed_poll and self._has_answered and self._pause > longest / 4:
             self._pause = longest
         return _SCATTER

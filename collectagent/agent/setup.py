@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from collectagent.cloud.client import Cloud
 from collectagent.config.loader import DEFAULT_FILE, Loader
 from collectagent.config.resolve import active_sources
 from collectagent.config.settings import Settings
+from collectagent.core.records import State
 from collectagent.metadata.deployments import Deployment, with_configs
 from collectagent.metadata.document import Document
 from collectagent.metadata.merge import merge
@@ -18,15 +20,17 @@ from collectagent.signals import handles
 from collectagent.signals.courier import Courier
 from collectagent.sources.catalog import make_source
 from collectagent.sources.source import Source
-from collectagent.state.records import State
 from collectagent.steps.cfn_init import CfnInit
 from collectagent.steps.discovery import Discovery
 from collectagent.steps.health import Health
 from collectagent.steps.hooks import Hook
-from collectagent.steps.step import Step, View
+from collectagent.steps.launcher import View
+from collectagent.steps.step import Step
 from collectagent.steps.templates import Templates
 from collectagent.system.files import version_of
 from collectagent.system.host import system_path
+from collectagent.templates import Attributes, Rendered, target
+from collectagent.templates.rendered import IN_PLACE
 
 _LEAST_CHECK_TIMEOUT = 10
 
@@ -36,7 +40,7 @@ class Setup:
 
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
-        self.settings_read = self.settings_version()
+        self.settings_read, self.sound_settings = self.settings_version(), self.settings_as_found()
         self._hooks, self._checks = Discovery("hooks_dir"), Discovery("health.dir")
         self._sources: dict[str, tuple[object, Source]] = {}
 
@@ -46,9 +50,9 @@ class Setup:
         return self.loader.local
 
     def reload(self) -> None:
-        version = self.settings_version()
+        found = self.settings_version(), self.settings_as_found()
         self.loader.reload()
-        self.settings_read = version
+        self.settings_read, self.sound_settings = found
 
     def settings(self, state: State) -> Settings:
         """With the polled `os-collect-config` block that the state holds."""
@@ -62,6 +66,21 @@ class Setup:
         by_flag = self.local.origin("hooks_dir") == "the command line"
         hooks_dir = str(self.local.hooks_dir) if by_flag else ""
         return {"config": str(self.loader.file or ""), "hooks_dir": hooks_dir}
+
+    def lost_options(self, earlier: Mapping[str, str]) -> str:
+        """The flags by which an earlier agent found steps, and which this one was not given."""
+        own = self.options()
+        lost = (name for name, path in earlier.items() if own and path and not own[name])
+        usual = (str(self.local.hooks_dir), str(system_path(DEFAULT_FILE)))
+        paths = {name: earlier[name] for name in lost if earlier[name] not in usual}
+        return " ".join(
+            f"--{n.replace('_', '-')} {p}" for n, p in paths.items() if os.path.exists(p)
+        )
+
+    def settings_as_found(self) -> Rendered:
+        """The settings file, as it can be put back."""
+        path = self.loader.file or system_path(DEFAULT_FILE)
+        return Rendered(str(path), path, target.content(path), Attributes(write=IN_PLACE))
 
     def settings_version(self) -> str:
         """Changes when the settings file does."""
@@ -94,10 +113,11 @@ class Setup:
         return merge(documents.values())
 
     def steps(self, settings: Settings) -> Sequence[Step]:
-        """In their order, without the deployments, which go before the health checks."""
+        """In their order."""
         hooks, checks = self.hooks(settings), self.checks(settings)
         steps = [
-            *(hook for hook in hooks if hook.stage),
+            *(hook for hook in hooks if hook.stage == "drain"),
+            *(hook for hook in hooks if hook.stage == "prepare"),
             CfnInit.of(settings),
             Templates.of(settings),
             *(hook for hook in hooks if not hook.stage),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import os
 import pwd
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -15,17 +16,17 @@ from collectagent.agent.looking import Look
 from collectagent.agent.setup import Setup
 from collectagent.cli import display, options
 from collectagent.config.settings import Settings
+from collectagent.core.records import State
 from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.metadata import paths
 from collectagent.metadata.redaction import MASK, is_secret
 from collectagent.signals import handles
 from collectagent.signals.outbox import listeners
-from collectagent.state.records import State
 from collectagent.state.workspace import Workspace
 from collectagent.steps.hooks import Hook
-from collectagent.steps.launcher import search_paths
+from collectagent.steps.launcher import View, search_paths
 from collectagent.steps.scripts import find_hook
-from collectagent.steps.step import View
+from collectagent.steps.templates import is_named
 from collectagent.system import process
 from collectagent.system.log import Complaints
 from collectagent.system.output import Output
@@ -78,8 +79,11 @@ def run(arguments: argparse.Namespace) -> int:
     findings += map(_health_check, checks or ())
     if hooks == []:
         findings.append(Finding("hooks", f"there are none in {settings.hooks_dir}", warning=True))
-    is_prepared = settings.cfn_init.enabled or any(hook.stage for hook in hooks or ())
+    is_prepared = settings.cfn_init.enabled or any(hook.stage == "prepare" for hook in hooks or ())
     findings += _templates(settings, view, accounts=not is_prepared)
+    findings += [Finding("settings", text, warning=True) for text in settings.mistakes]
+    findings += _file_watches(hooks or (), settings)
+    findings += _lock(look)
     if view:
         findings += [*_handles(view, look), *_deployments(view)]
     findings.sort(key=lambda finding: (not finding.trouble, not finding.warning))
@@ -161,9 +165,9 @@ def _templates(settings: Settings, view: View | None, *, accounts: bool) -> Iter
         if directory and directory.is_dir():
             remarks = templates.remarks_on(directory)
             yield from (Finding("templates", remark, warning=True) for remark in remarks)
-        if directory and templates.fingerprint(directory):
+        if directory and templates.fingerprint(directory, required=is_named(settings)):
             templates.require_trusted_tree(directory)
-            templates.validate(directory, accounts=accounts)
+            templates.validate(directory, accounts=accounts, required=is_named(settings))
             policy = settings.missing_keys
             missing = view and templates.missing_keys_in(
                 directory, view.document, missing_keys=policy
@@ -174,6 +178,27 @@ def _templates(settings: Settings, view: View | None, *, accounts: bool) -> Iter
         yield Finding("templates", str(error), error.exit_code)
 
 
+def _file_watches(hooks: Sequence[Hook], settings: Settings) -> Iterator[Finding]:
+    directory = settings.templates_dir
+    found = os.walk(directory, followlinks=True) if directory else ()
+    names = [f"/{Path(d, n).relative_to(directory or '/')}" for d, _, files in found for n in files]
+    for hook in hooks:
+        for glob in (g for g in hook.files if not any(paths.fits(name, g) for name in names)):
+            text = f"watches {glob}, which no template renders: only rendered files are watched"
+            yield Finding(hook.label, text, warning=True)
+
+
+def _lock(look: Look) -> Iterator[Finding]:
+    if group := look.server.observer.group(look.state):
+        try:
+            look.server.observer.settings = look.settings
+            look.server.lock(group).read()
+        except AgentError as error:
+            yield Finding("rollout", str(error), error.exit_code)
+        else:
+            yield Finding("rollout", f"the lock of group {group['group']} answers")
+
+
 def _handles(view: View, look: Look) -> Iterator[Finding]:
     found, problem = listeners(look.setup.handles(view), look.state.instance)
     if problem:
@@ -182,7 +207,9 @@ def _handles(view: View, look: Look) -> Iterator[Finding]:
         where = ", ".join(map(paths.show, view.settings.completion.path))
         yield Finding("handle", f"the metadata has none at {where}, so none is signalled")
     signals = look.store.outbox.all()
-    for key, (_, handle) in found.items():
+    for key, listener in found.items():
+        handle = handles.parse(listener.blank.handle)
+        assert handle
         subject, last, age = f"handle {handle.label}", signals.get(key), handle.age or 0
         if last and last.error and not last.heard_before:
             yield Finding(

@@ -5,40 +5,46 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from collectagent.agent.cycle import Agent
-from collectagent.agent.report import brief
 from collectagent.cli.display import say
+from collectagent.core.words import PAUSE, REBOOT, brief
 from collectagent.errors import Exit
-from collectagent.steps.step import PAUSE, REBOOT
 
 
 def dry_run(agent: Agent) -> int:
     agent.cycle()
-    if not agent.facts.scene:
+    facts, notes = agent.loop.facts, agent.server.chronicle.notes
+    if not facts.on_offer:
         say("nothing would run: a source has never answered")
         return Exit.UNAVAILABLE
-    for line in [*_before(agent), *agent.chronicle.notes, *_left_over(agent)] or ["nothing to do"]:
+    for line in [*_before(agent), *notes, *_left_over(agent)] or ["nothing to do"]:
         say(line)
-    return Exit.USAGE if agent.facts.bad_handle else Exit.OK
+    return Exit.USAGE if facts.bad_handle else Exit.OK
 
 
 def _before(agent: Agent) -> Iterator[str]:
-    state, notes = agent.ledger.state, agent.chronicle.notes
-    if state.rejected and not any(note.startswith("would reject") for note in notes):
-        yield f"would not try the rejected version again: {brief(state.rejected.reason)}"
-    if agent.facts.group and agent.chronicle.would_disrupt and not agent.mode.force:
-        yield f"would need a slot in the rollout of {agent.facts.group.group}"
+    chronicle, group = agent.server.chronicle, agent.loop.facts.group
+    rollback = agent.status.line("rollback")
+    if rollback and not any(note.startswith("would reject") for note in chronicle.notes):
+        yield f"would not try the rejected version again: {brief(rollback.more['reason'])}"
+    if group and chronicle.would_disrupt and not agent.mode.force:
+        yield f"would need a slot in the rollout of {group['group']}"
 
 
 def _left_over(agent: Agent) -> Iterator[str]:
-    plan, scene = agent.plan, agent.facts.scene
-    for task in plan.tasks:
-        if scene and task.reason and task.held and not task.rebooting:
+    steps = agent.server.observer.steps
+    for task in agent.loop.decision.tasks:
+        if task.reason and task.held and not task.rebooting and task.step.label in steps:
+            why = steps[task.step.label].why(task, agent.store.snapshots)
             until = f", waiting for {task.held}" * (task.held in (PAUSE, REBOOT))
-            yield f"would hold back {task.step.label} ({task.step.why(task, scene)}){until}"
-    would_run = any(cursor.memo.get("rehearsed") for cursor in agent.ledger.state.cursors.values())
-    for key, signal in agent.store.outbox.all().items():
-        if signal.status == "pending" and key not in plan.withhold and not signal.deployment:
-            condition = ", if the hooks succeed" * (signal.success and would_run)
+            yield f"would hold back {task.step.label} ({why}){until}"
+    for line in agent.status.lines:
+        if line.kind == "deployment" and line.status == "due":
+            yield f"would hold back deployment {line.name}"
+    for signal in agent.store.outbox.all().values():
+        if signal.status == "pending" and not signal.deployment:
+            condition = ", if the hooks succeed" * (
+                signal.success and agent.server.launcher.has_rehearsed
+            )
             yield f"would signal {signal.outcome} to {signal.label} as {signal.id}{condition}"
         elif signal.status == "pending" and signal.error:
             yield f"would send {signal.outcome} for {signal.label} again"

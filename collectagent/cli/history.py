@@ -9,9 +9,9 @@ from typing import Any
 
 from collectagent.agent.looking import look, standing
 from collectagent.cli import display, options
+from collectagent.core.records import Event
 from collectagent.errors import Exit
 from collectagent.metadata.redaction import MASK
-from collectagent.state.records import Event
 from collectagent.system.log import secrets
 
 _MOST_PATHS = 10
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         show_runs(event)
     if not events:
         display.say("nothing has happened yet")
-    for advice in standing(loader)[2].report.advice.values():
+    for advice in standing(loader)[1].advice.values():
         display.say(f"warning: {advice}", "yellow")
     return Exit.OK
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 
-from collectagent.agent.looking import standing
-from collectagent.agent.report import brief
+from collectagent.agent.looking import called, standing
 from collectagent.cli import display, options
+from collectagent.core.words import brief, name_some
 from collectagent.errors import Exit
 from collectagent.state.logs import MOST_BYTES, MOST_RUNS, Printed
 from collectagent.state.store import Store
-from collectagent.steps.step import name_some
 from collectagent.system.log import mask
 
 _LATEST = 10
@@ -31,10 +30,10 @@ examples:
 
 def run(arguments: argparse.Namespace) -> int:
     loader = options.loader(arguments)
-    state, facts, plan = standing(loader)
+    state, facts, status = standing(loader)
     runs = Store(loader.local.state_dir, writable=False).logs.all() if state.sources else []
     if name := arguments.name:
-        labels = [step.label for step in facts.steps if name in step.names]
+        labels = list(called(facts, name).values())
         named = [run for run in runs if _is_of(run, name, labels)]
         if not (named or labels):
             known = name_some(sorted({run.step for run in runs}), 20) or "none"
@@ -55,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
             display.say(f"    {line}")
         if run.result == "failed" and run.problem not in run.text:
             display.say(f"    [{brief(run.problem)}]", "red")
-    running = [f"{i.kind} {i.name}".strip() for i in plan.report.items if i.status == "running"]
+    running = [f"{i.kind} {i.name}".strip() for i in status.lines if i.status == "running"]
     running = [label for label in running if not name or label in labels]
     for label in running:
         display.say(f"{label} is running: its output so far is in the agent's own log")

@@ -29,6 +29,7 @@ COMMANDS = {
     "pause": "hold every step, for a while or until resumed",
     "resume": "end a pause",
     "rerun": "run one hook or deployment again",
+    "rollback": "reject the version in force, and go back to the one before",
     "reboot": "inside a hook or a script: reboot, and then run it again",
     "rollout": "show who holds the group's slots, or free one",
     "sandbox": "serve a file as Heat would, on loopback",

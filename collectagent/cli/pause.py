@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import time
 
-from collectagent.agent.report import when
 from collectagent.cli import display, options
+from collectagent.core.records import Pause
+from collectagent.core.words import when
 from collectagent.errors import Exit
-from collectagent.state.records import Pause
 from collectagent.state.store import PAUSE, Store
 
 

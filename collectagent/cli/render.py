@@ -10,10 +10,10 @@ from collectagent import templates
 from collectagent.agent.looking import Look
 from collectagent.agent.setup import Setup
 from collectagent.cli import display, options
+from collectagent.core.records import TEMPLATES
 from collectagent.errors import Exit
 from collectagent.metadata.redaction import MASK, is_secret
-from collectagent.steps.step import TEMPLATES
-from collectagent.steps.templates import render
+from collectagent.steps.templates import is_named, render
 from collectagent.system.files import read_bounded
 from collectagent.system.log import secrets
 
@@ -29,13 +29,14 @@ def run(arguments: argparse.Namespace) -> int:
     look = Look(Setup(options.loader(arguments)))
     view = look.require_view()
     directory, settings = view.settings.templates_dir, view.settings
-    if not directory or not templates.fingerprint(directory):
+    if not directory or not templates.fingerprint(directory, required=is_named(settings)):
         display.say(f"there are no templates in {directory}")
         return Exit.OK
     _learn_earlier_secrets(look)
-    if look.state.rejected and look.state.rejected.snapshot == view.snapshot:
+    rollback = look.decide()[2].line("rollback")
+    if rollback and rollback.more["rejected"] == view.snapshot:
         display.say("warning: this data has been rejected, and is not in force", "yellow")
-    rendered = render(directory, view)
+    rendered = render(view)
     stale = [(file, why) for file in rendered if (why := file.difference())]
     for file, why in stale:
         display.say(f"--- {file.target}")
@@ -50,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         display.say("every rendered file is up to date")
     for warning in (warning for file in rendered for warning in file.warnings):
         display.say(f"warning: {warning}", "yellow")
-    templates.vet(rendered, timeout=settings.hook_timeout, preview=True)
+    templates.judge(rendered, timeout=settings.hook_timeout)
     return Exit.OK
 
 
@@ -58,7 +59,7 @@ def _learn_earlier_secrets(look: Look) -> None:
     """The files on disk hold those of the data from which they were rendered."""
     cursor, good = look.state.cursors.get(TEMPLATES), look.state.good
     names = [cursor.applied, *cursor.attempted] if cursor else []
-    names += [good.snapshot] if good else []
+    names += [good.data.snapshot] if good else []
     secrets.learn("earlier", [look.store.snapshots.get(name) for name in set(names) if name])
 
 

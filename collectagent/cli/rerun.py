@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from collectagent.agent.cycle import Agent, Mode
-from collectagent.agent.looking import as_last_run, standing
+from collectagent.agent.looking import as_last_run, standing, the_one_called
 from collectagent.agent.run import converge
 from collectagent.agent.setup import Setup
 from collectagent.cli import options
@@ -28,10 +28,10 @@ def run(arguments: argparse.Namespace) -> int:
     options.refuse_inside_hook("rerun")
     timeout, loader = options.timeout(arguments, 600), options.loader(arguments)
     state, facts, _ = standing(loader)
-    if not facts.scene:
+    if not facts.on_offer:
         raise Unavailable("nothing has run here yet: `collectagent status` says why")
     if not state.options:
         raise options.UsageError("these steps are a drop-in's: run that tool again")
-    name = facts.step_named(arguments.name).names[-1]
+    name = the_one_called(facts, arguments.name)
     agent = Agent(Setup(as_last_run(loader, state)), Control(), Mode(once=True, rerun=name))
     return converge(agent, timeout)

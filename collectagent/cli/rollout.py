@@ -7,19 +7,18 @@ import contextlib
 import json
 from typing import Any
 
-from collectagent.agent.facts import group_in_force
 from collectagent.agent.looking import look
-from collectagent.agent.slots import group_of
+from collectagent.agent.observe import rollout_of
 from collectagent.cli import display, options
 from collectagent.cli.parser import Parser, shown
-from collectagent.cloud.route import Route
-from collectagent.config.settings import Settings
+from collectagent.config.settings import Rollout
+from collectagent.core.group import Group, Holder, released
 from collectagent.errors import ConfigError, Exit
-from collectagent.rollout import Holder, Semaphore
-from collectagent.rollout.semaphore import limit
+from collectagent.rollout.lock import Lock, amend
+from collectagent.rollout.stores import open_lock
 from collectagent.system.log import mask, set_up
 
-_RELEASE = "free the slot of a server that is gone"
+_RELEASE = "free a server's slot, and end its verdicts"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +31,7 @@ examples:
   collectagent rollout
   collectagent rollout release 6b1f0c1e-8d0a-4c56-9a57-3f2d1c0b7e44
 
-exit status: 0 shown or freed, 2 no rollout is set or ID holds no slot, 3 etcd is unavailable"""
+exit status: 0 shown or freed, 2 no rollout is set or ID holds no slot, 3 the lock is unavailable"""
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -40,21 +39,20 @@ def run(arguments: argparse.Namespace) -> int:
         _parse_release(arguments)
     seen = look(options.loader(arguments))
     # A holder may have left the group, and the newest metadata may name another.
-    held = [group_of(slot) for slot in seen.state.slots if slot.status == "changing"]
-    group = held[0] if held else group_in_force(seen.setup, seen.state)
-    if not (group and group.etcd and group.group):
+    stored = seen.state.group_in_use or seen.server.observer.group(seen.state)
+    if not (stored and stored["group"] and (stored["etcd"] or stored["s3"])):
         raise ConfigError(
-            "this server is in no group: that needs rollout.etcd and rollout.group, "
+            "this server is in no group: that needs rollout.etcd or rollout.s3, and rollout.group, "
             "in the settings file or in metadata that the agent has polled"
         )
-    settings = seen.settings._replace(instance_id=seen.state.instance, rollout=group)
-    with contextlib.closing(Semaphore(settings.rollout, Route.of(settings))) as semaphore:
+    settings, member = rollout_of(stored), seen.state.instance
+    with contextlib.closing(open_lock(seen.settings, settings, None)) as lock:
         if arguments.release:
-            _release(semaphore, arguments.id, settings.rollout.group)
+            _release(lock, arguments.id, settings.group)
         elif arguments.json:
-            print(json.dumps(_as_json(semaphore.holders(), settings), indent=2))
+            print(json.dumps(_as_json(Group.of(lock.read().record), settings, member), indent=2))
         else:
-            _show(semaphore.holders(), settings)
+            _show(Group.of(lock.read().record), settings, member)
     return Exit.OK
 
 
@@ -72,37 +70,64 @@ def _parse_release(arguments: argparse.Namespace) -> None:
     set_up(arguments.verbose)
 
 
-def _release(semaphore: Semaphore, member: str, group: str) -> None:
-    if not semaphore.free(member):  # A mistyped id must not pass for a release.
+def _release(lock: Lock, member: str, name: str) -> None:
+    before = Group.of(amend(lock, lambda record, _: released(record, member))[0])
+    verdicts = [verdict for verdict in before.verdicts if verdict.by == member]
+    if before.holder(member):
+        display.say(f"freed the slot of {member} in group {name}")
+    elif not verdicts:  # A mistyped id must not pass for a release.
         raise options.UsageError(
-            f"{member} holds no slot in group {group}: `collectagent rollout` lists those that do"
+            f"{member} holds no slot in group {name}: `collectagent rollout` lists those that do"
         )
-    display.say(f"freed the slot of {member} in group {group}")
+    for verdict in verdicts:
+        display.say(f"ended its verdict on version {verdict.version[:12]}")
 
 
-def _show(holders: tuple[Holder, ...], settings: Settings) -> None:
-    own = settings.rollout.at_once
-    slots = limit(holders, own)
+def _show(group: Group, settings: Rollout, member: str) -> None:
+    own, slots = settings.at_once, group.limit(settings.at_once)
     note = f" (at_once is {own} here, but a holder's is {slots})" if slots < own else ""
-    display.say(f"group {settings.rollout.group}: {len(holders)} of {slots} slots taken{note}")
-    for holder in holders:
-        whose = "this server: " if holder.id == settings.instance else ""
+    display.say(f"group {settings.group}: {len(group.holders)} of {slots} slots taken{note}")
+    for holder in group.holders:
+        whose = "this server: " if holder.id == member else ""
         display.say(f"  {whose}{holder.description}", "red" if holder.failed else "")
+        if holder.spoke:
+            display.say(f"    {holder.phase}, and last spoke {display.ago(holder.spoke)}")
+    if version := _under_way(group):
+        count = group.passes.get(version, 0)
+        display.say(f"version {version[:12]}: passed by {count} server{'s' * (count != 1)}")
+    for verdict in group.verdicts:
+        display.say(verdict.description, "red")
 
 
-def _as_json(holders: tuple[Holder, ...], settings: Settings) -> dict[str, Any]:
+def _under_way(group: Group) -> str:
+    """The version that the latest holder has, or else the last one that anybody has passed."""
+    return next(filter(None, reversed([*group.passes, *(h.version for h in group.holders)])), "")
+
+
+def _as_json(group: Group, settings: Rollout, member: str) -> dict[str, Any]:
+    version = _under_way(group)
     return {
-        "group": settings.rollout.group,
-        "at_once": limit(holders, settings.rollout.at_once),
-        "instance": settings.instance,
-        "holders": [
-            {
-                "id": holder.id,
-                "since": display.iso_time(holder.since),
-                "doing": mask(holder.doing),
-                "failed": holder.failed,
-                "at_once": holder.at_once or None,
-            }
-            for holder in holders
+        "group": settings.group,
+        "at_once": group.limit(settings.at_once),
+        "instance": member,
+        "version": version or None,
+        "passed": group.passes.get(version, 0),
+        "holders": [_holder_as_json(holder) for holder in group.holders],
+        "rejections": [
+            {"version": v.version, "by": v.by, "why": mask(v.why), "at": display.iso_time(v.at)}
+            for v in group.verdicts
         ],
+    }
+
+
+def _holder_as_json(holder: Holder) -> dict[str, Any]:
+    return {
+        "id": holder.id,
+        "since": display.iso_time(holder.since),
+        "doing": mask(holder.doing),
+        "failed": holder.failed,
+        "at_once": holder.at_once or None,
+        "version": holder.version or None,
+        "phase": holder.phase or None,
+        "spoke": display.iso_time(holder.spoke),
     }

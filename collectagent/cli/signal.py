@@ -15,12 +15,12 @@ from collectagent.cli.options import UsageError
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.route import Route
 from collectagent.config.settings import Settings
+from collectagent.core.records import BY_HAND, Signal
 from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.metadata import paths
 from collectagent.signals import direct, handles
 from collectagent.signals.courier import Courier
-from collectagent.signals.outbox import BY_HAND, address
-from collectagent.state.records import Signal
+from collectagent.signals.outbox import address
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
 from collectagent.system.log import mask, secrets

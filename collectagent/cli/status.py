@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from collectagent.agent import metrics
-from collectagent.agent.facts import Facts
 from collectagent.agent.looking import standing
-from collectagent.agent.report import Item, Report, brief
 from collectagent.cli import display, options
+from collectagent.core.facts import Facts
+from collectagent.core.phases import Phase
+from collectagent.core.records import State
+from collectagent.core.status import Line, Status
+from collectagent.core.words import brief
 from collectagent.errors import Exit
-from collectagent.state.records import State
 from collectagent.system import cloud_init
 
 _MOST_DONE_SHOWN = 8
@@ -47,49 +49,51 @@ def run(arguments: argparse.Namespace) -> int:
     deadline = time.monotonic() + options.timeout(arguments, 600) * arguments.wait
     max_age, loader = options.duration("--max-age", arguments.max_age), options.loader(arguments)
     while True:
-        state, facts, plan = standing(loader)
-        report = plan.report if max_age is None else _with_age(plan.report, facts, max_age)
-        if not report.worst or report.final or time.monotonic() >= deadline:
+        state, facts, status = standing(loader)
+        status = status if max_age is None else _with_age(status, facts, max_age)
+        if not status.worst or status.final or time.monotonic() >= deadline:
             break
         time.sleep(0.2)
     if arguments.prometheus:  # So that `> new && mv new old` does not keep only good news.
-        found = metrics.samples(report, facts, service=bool(state.service))
+        found = metrics.samples(status, facts, service=bool(state.service))
         sys.stdout.buffer.write(metrics.exposition(found))
         return Exit.OK
     if arguments.json:
-        print(json.dumps(_as_json(report, state, facts), indent=2))
+        print(json.dumps(_as_json(status, state, facts), indent=2))
     else:
-        _show(report, everything=arguments.verbose)
-    return report.exit
+        _show(status, everything=arguments.verbose)
+    return status.exit
 
 
-def _with_age(report: Report, facts: Facts, max_age: float) -> Report:
+def _with_age(status: Status, facts: Facts, max_age: float) -> Status:
     """A source that is failing now is trouble at any age."""
     if not facts.polled_at or facts.time - facts.polled_at <= max_age:
-        return report
+        return status
     detail = f"its last poll is older than --max-age ({max_age:g} s)"
-    stale = Item("agent", "", "has not polled lately", detail, facts.polled_at, Exit.UNAVAILABLE)
-    return report._replace(items=[stale, *report.items])
+    stale = Line("agent", "", "has not polled lately", detail, facts.polled_at, Exit.UNAVAILABLE)
+    return status._replace(lines=[stale, *status.lines])
 
 
-def _headline(report: Report) -> str:
-    return f"not converged: {report.worst.sentence}" if report.worst else "converged"
+def _headline(status: Status) -> str:
+    return f"not converged: {status.worst.sentence}" if status.worst else "converged"
 
 
-def _show(report: Report, *, everything: bool) -> None:
-    display.say(_headline(report), _colour(report.worst) if report.worst else "green")
-    items = report.items if everything else _on_one_screen(report.items)
+def _show(status: Status, *, everything: bool) -> None:
+    display.say(_headline(status), _colour(status.worst) if status.worst else "green")
+    if status.phase is not Phase.STEADY:
+        display.say(f"phase: {status.phase.value}{', and out of its pool' * status.is_drained}")
+    lines = status.lines if everything else _on_one_screen(status.lines)
     longest = sys.maxsize if everything else _LONGEST_DETAIL
-    rows = [(i.kind, i.name, i.status, _when(i), brief(i.detail, longest)) for i in items]
-    display.table(rows, [_colour(item) for item in items])
-    for item in items:
-        if item.kind == "deployment" and item.trouble == Exit.HOOK_FAILED:
-            _explain(item)
-    for warning in report.warnings:
+    rows = [(i.kind, i.name, i.status, _when(i), brief(i.detail, longest)) for i in lines]
+    display.table(rows, [_colour(line) for line in lines])
+    for line in lines:
+        if line.kind == "deployment" and line.trouble == Exit.HOOK_FAILED:
+            _explain(line)
+    for warning in status.warnings:
         display.say(f"warning: {warning}", "yellow")
 
 
-def _explain(deployment: Item) -> None:
+def _explain(deployment: Line) -> None:
     names = {"resource": "resource", "action": "action", "id": "id", "exit_status": "exit status"}
     known = ((word, deployment.more.get(key)) for key, word in names.items())
     facts = ", ".join(f"{word} {value}" for word, value in known if value is not None)
@@ -98,54 +102,56 @@ def _explain(deployment: Item) -> None:
         display.say(f"    {line}")
 
 
-def _on_one_screen(items: Sequence[Item]) -> list[Item]:
+def _on_one_screen(lines: Sequence[Line]) -> list[Line]:
     shown = []
-    for kind in dict.fromkeys(item.kind for item in items):
-        group = [item for item in items if item.kind == kind]
-        for status in ("applied", "done", "due"):
-            if len(alike := [item for item in group if item.status == status]) > _MOST_DONE_SHOWN:
+    for kind in dict.fromkeys(line.kind for line in lines):
+        group = [line for line in lines if line.kind == kind]
+        for word in ("applied", "done", "due"):
+            if len(alike := [line for line in group if line.status == word]) > _MOST_DONE_SHOWN:
                 summary = alike[-1]._replace(name=f"({len(alike)})", detail="-v lists them")
                 group = [
                     summary if i is alike[0] else i
                     for i in group
-                    if i is alike[0] or i.status != status
+                    if i is alike[0] or i.status != word
                 ]
         shown += group
     return shown
 
 
-def _when(item: Item) -> str:
-    failing = item.kind == "source" and item.status == "failing" and item.at
-    return f"last answer {display.ago(item.at)}" if failing else display.ago(item.at)
+def _when(line: Line) -> str:
+    failing = line.kind == "source" and line.status == "failing" and line.at
+    return f"last answer {display.ago(line.at)}" if failing else display.ago(line.at)
 
 
-def _colour(item: Item) -> str:
-    return "" if not item.trouble else "yellow" if item.trouble == Exit.NOT_READY else "red"
+def _colour(line: Line) -> str:
+    return "" if not line.trouble else "yellow" if line.trouble == Exit.NOT_READY else "red"
 
 
-def _as_json(report: Report, state: State, facts: Facts) -> dict[str, Any]:
+def _as_json(status: Status, state: State, facts: Facts) -> dict[str, Any]:
     def listed(kind: str) -> list[dict[str, Any]]:
         return [
             {
-                "name": item.name,
-                "status": item.status,
-                "detail": item.detail,
-                "at": display.iso_time(item.at),
-                **item.more,
+                "name": line.name,
+                "status": line.status,
+                "detail": line.detail,
+                "at": display.iso_time(line.at),
+                **line.more,
             }
-            for item in report.items
-            if item.kind == kind
+            for line in status.lines
+            if line.kind == kind
         ]
 
     single = ("templates", "cfn-init", "health", "rollback", "pause", "rollout")
     return {
-        "converged": not report.worst,
-        "summary": _headline(report),
-        "problem": next((item.detail for item in report.items if item.kind == "agent"), None),
+        "converged": not status.worst,
+        "phase": status.phase.value,
+        "drained": status.is_drained,
+        "summary": _headline(status),
+        "problem": next((line.detail for line in status.lines if line.kind == "agent"), None),
         "instance": state.instance if state.sources else None,
         "polled_at": display.iso_time(facts.polled_at),
         **{f"{kind}s": listed(kind) for kind in ("source", "hook", "deployment", "signal")},
         **{kind.replace("-", "_"): next(iter(listed(kind)), None) for kind in single},
-        "drift": list(report.drifted),
-        "warnings": list(report.warnings),
+        "drift": list(status.drifted),
+        "warnings": list(status.warnings),
     }

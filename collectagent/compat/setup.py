@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from collectagent.agent.setup import Setup
 from collectagent.config.settings import Settings
+from collectagent.core.facts import Ending
 from collectagent.metadata.document import Document
-from collectagent.steps.step import Ending, Step
+from collectagent.steps.step import Step
 from collectagent.system.process import Result
 
 

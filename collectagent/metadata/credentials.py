@@ -28,10 +28,12 @@ def without_credentials(document: Document, handle_paths: Sequence[Pattern]) -> 
     A copy of a key or a handle inside other text is masked. The given document is not changed.
     """
     places = [(BLOCK,), (_AUTHENTICATION,), *handle_paths]
-    kept: Document = _without(document, places)
+    kept: Document = paths.without(document, places)
     if isinstance(kept.get("deployments"), list):
         kept["deployments"] = [_public_deployment(each, places) for each in kept["deployments"]]
-    sources = _without(document.get(BLOCK), [("rollout",)])  # Its password may be the app's too.
+    sources = paths.without(
+        document.get(BLOCK), [("rollout",)]
+    )  # Its password may be the app's too.
     handles = [found for path in handle_paths for _, found in paths.find(document, path)]
     keys = {key for key in secrets_in([sources, handles]) if len(key) >= _SHORTEST_KEY}
     pasted = re.compile("|".join([*_PASTED, *map(re.escape, sorted(keys, reverse=True))]))
@@ -48,20 +50,8 @@ def _public_deployment(entry: Any, places: Sequence[Pattern]) -> Any:
         if not (_SIGNAL_INPUT.fullmatch(item["name"]) or is_secret((item["name"],), ()))
     ]
     config = entry.get("config")
-    public = {"inputs": inputs, "config": _without(config, places) if is_data else None}
+    public = {"inputs": inputs, "config": paths.without(config, places) if is_data else None}
     return {key: public.get(key, value) for key, value in entry.items()}
-
-
-def _without(value: Any, places: Sequence[Pattern]) -> Any:
-    """An item of a list leaves a null behind, so that the later ones keep their paths."""
-    if not (places and isinstance(value, (dict, list))):
-        return value
-    kept = {}
-    for key, child in paths.children(value).items():
-        below = [place[1:] for place in places if place[0] in (None, key)]
-        if () not in below:
-            kept[key] = _without(child, below)
-    return kept if isinstance(value, dict) else [kept.get(str(n)) for n in range(len(value))]
 
 
 def _masked(value: Any, pasted: re.Pattern[str]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Optional
 
@@ -77,6 +77,18 @@ def lookup(value: Any, pattern: Pattern) -> Any:
 def file_glob(written: str) -> str:
     """The glob over rendered files that is meant. `/etc/nova/` stands for all that is below it."""
     return posixpath.normpath("/" + written.lstrip("/") + "*" * written.endswith("/"))
+
+
+def without(value: Any, places: Sequence[Pattern]) -> Any:
+    """A copy without those paths. A list's item leaves a null, so that later ones keep theirs."""
+    if not (places and isinstance(value, (dict, list))):
+        return value
+    kept = {}
+    for key, child in children(value).items():
+        below = [place[1:] for place in places if place[0] in (None, key)]
+        if () not in below:
+            kept[key] = without(child, below)
+    return kept if isinstance(value, dict) else [kept.get(str(n)) for n in range(len(value))]
 
 
 def fits(name: str, glob: str) -> bool:

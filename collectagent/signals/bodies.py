@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from collectagent.core.records import Signal
 from collectagent.metadata.document import Document, as_text
 from collectagent.signals.handles import Handle
-from collectagent.state.records import Signal
 
 SMALL_BODY = 4096  # CloudFormation cannot parse a larger one.
 LARGEST_BODY = 950_000  # Heat refuses 1 MiB.

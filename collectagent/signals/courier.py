@@ -10,12 +10,11 @@ from collectagent.cloud.http import Call
 from collectagent.cloud.reply import Refusal, Reply
 from collectagent.cloud.zaqar import call_queue
 from collectagent.config.settings import Settings
+from collectagent.core.records import BY_HAND, Delivery, Signal
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.signals import bodies, handles
 from collectagent.signals.handles import URL_LIFETIME, Handle
-from collectagent.signals.outbox import BY_HAND
 from collectagent.signals.resource import ResourceSignaller, TooEarly
-from collectagent.state.records import Delivery, Signal
 from collectagent.system.log import mask
 
 # Heat answers 500 for ever once a handle is deleted, but also while its engine or Keystone is

@@ -11,11 +11,11 @@ import tenacity
 
 from collectagent.cloud.reply import Refusal
 from collectagent.config.settings import Settings
+from collectagent.core.records import Signal
 from collectagent.errors import AgentError
 from collectagent.signals.courier import Courier
 from collectagent.signals.postman import record
-from collectagent.state.records import Signal
-from collectagent.state.store import Store, signal_key
+from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
 from collectagent.system.control import Control
 from collectagent.system.log import Complaints
@@ -82,7 +82,7 @@ def in_outbox(store: Store) -> Keeper:
         with contextlib.suppress(AgentError):
             store.prepare()
             store.load()  # Refuses a newer format.
-            record(store, signal_key(signal), signal)
+            record(store, signal)
 
     return keep
 
@@ -94,6 +94,6 @@ def in_run(space: Workspace, settings: Settings) -> Keeper:
 
     def keep(signal: Signal) -> None:
         with contextlib.suppress(OSError):
-            space.leave_signal(signal_key(signal), signal._asdict())
+            space.leave_signal(signal.key, signal._asdict())
 
     return keep

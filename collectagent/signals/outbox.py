@@ -1,37 +1,22 @@
-"""What each handle is owed, and what is to be taken back. Nothing here has an effect."""
+"""Making the outbox's signals: for a handle, from a hook's note, and from a deployment's result."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from collectagent.core.facts import Listener
+from collectagent.core.records import Marker, Signal
+from collectagent.core.words import brief
 from collectagent.errors import ConfigError
 from collectagent.metadata.deployments import Deployment, named
 from collectagent.metadata.document import Document
 from collectagent.signals import bodies, handles
 from collectagent.signals.handles import Handle
-from collectagent.state.records import Marker, Signal
-from collectagent.state.store import signal_key
 from collectagent.system.log import mask
 
-BY_HAND = "by hand"
 _LAST_WORDS = 1000
-
-
-class Verdict(NamedTuple):
-    """What the stack is to be told of the steps."""
-
-    success: bool
-    reason: str
-    data: Callable[[], str] = str  # It may be large, and is seldom needed.
-
-
-class Listener(NamedTuple):
-    """A handle that waits for the verdict."""
-
-    blank: Signal  # Addressed to it, with nothing said yet.
-    handle: Handle
 
 
 def listeners(given: Mapping[str, Any], instance: str) -> tuple[dict[str, Listener], str]:
@@ -41,10 +26,10 @@ def listeners(given: Mapping[str, Any], instance: str) -> tuple[dict[str, Listen
         try:
             if handle := parse_for_completion(written):
                 blank = address(written, handle, instance)
-                found[handle.key] = Listener(blank, handle)
+                found[handle.key] = Listener(blank, dict(handle.preset))
         except ConfigError as error:
             problem = mask(f"{place}: {error}")
-    return {signal_key(listener.blank): listener for listener in found.values()}, problem
+    return {listener.blank.key: listener for listener in found.values()}, problem
 
 
 def parse_for_completion(given: Any) -> Handle | None:
@@ -59,48 +44,12 @@ def address(given: Any, handle: Handle, instance: str) -> Signal:
     return Signal(given, handle.key, handle.label, identifier, True, instance=instance)
 
 
-def withdrawn(
-    signals: Mapping[str, Signal], listening: Mapping[str, Listener], due: Collection[str]
-) -> list[str]:
-    """Those that are no longer wanted, or no longer true now that the steps in `due` are."""
-    current = {listener.handle.key for listener in listening.values()}
-
-    def is_withdrawn(signal: Signal) -> bool:
-        unsent = signal.status == "pending"
-        if signal.handle_key not in current:
-            return not (signal.author and unsent)
-        # A hook's own signal is outdated only when that very hook is due.
-        return unsent and signal.success and (signal.author in due if signal.author else bool(due))
-
-    return [
-        key for key, signal in signals.items() if not signal.deployment and is_withdrawn(signal)
-    ]
+def from_notes(notes: Iterable[Document], author: str) -> list[Signal]:
+    """The signals that a hook has sent by itself."""
+    return [signal for note in notes if (signal := _from_note(note, author))]
 
 
-def owed(
-    signals: Mapping[str, Signal], listening: Mapping[str, Listener], verdict: Verdict
-) -> dict[str, Signal]:
-    """The signals that the verdict adds to the outbox, or replaces there."""
-    found = {}
-    for key, (blank, handle) in listening.items():
-        last = signals.get(key)
-        if last and (last.author or last.status in ("refused", "not awaited")):
-            continue
-        if last and last.status == "sent" and last.success == verdict.success:
-            continue
-        # What a template appended to `curl_cli` words a success, and never hides a failure.
-        preset = handle.preset if verdict.success else {}
-        reason = preset.get("reason", verdict.reason)
-        data = preset["data"] if "data" in preset else verdict.data()
-        if not last or (last.success, last.reason, last.data) != (verdict.success, reason, data):
-            heard = bool(last and (last.heard_before or last.status == "sent"))
-            found[key] = blank._replace(
-                success=verdict.success, reason=reason, data=data, heard_before=heard
-            )
-    return found
-
-
-def from_note(note: Document, author: str) -> Signal | None:
+def _from_note(note: Document, author: str) -> Signal | None:
     """A hook's own. It may be another user's, so it is believed only as far as its own handle."""
     try:
         handle = handles.parse(note["handle"])
@@ -124,6 +73,7 @@ def for_deployment(deployment: Deployment, result: Document, instance: str) -> S
     """The result is cut to size first, since one that cannot be is a failure."""
     given, label = handles.for_deployment(deployment.inputs), f"deployment {deployment.name}"
     signal = Signal(given, "", label, instance, True, deployment=deployment.id, instance=instance)
+    result = _with_cause(deployment, result)
     try:
         if handle := handles.parse(given):
             result = bodies.fitted(result, handle)
@@ -146,9 +96,24 @@ def failure(reason: str) -> Document:
 
 def is_failure(deployment: Deployment, result: Document) -> bool:
     """As Heat judges it."""
-    errors = (o["name"] for o in named(deployment.entry.get("outputs")) if o.get("error_output"))
     code = result.get("deploy_status_code")
-    return bool(code and str(code) != "0") or any(name in result for name in errors)
+    return bool(code and str(code) != "0") or any(
+        name in result for name in _error_outputs(deployment)
+    )
+
+
+def _error_outputs(deployment: Deployment) -> list[str]:
+    return [o["name"] for o in named(deployment.entry.get("outputs")) if o.get("error_output")]
+
+
+def _with_cause(deployment: Deployment, result: Document) -> Document:
+    """Heat shows an error output as the stack's reason, and fails a deployment that has one."""
+    names = _error_outputs(deployment)
+    if not (names and is_failure(deployment, result)) or any(name in result for name in names):
+        return result
+    said = str(result.get("deploy_stderr") or result.get("deploy_stdout") or "")[-8 * _LAST_WORDS :]
+    cause = brief(mask(said), _LAST_WORDS) or f"exited with status {result['deploy_status_code']}"
+    return {**result, names[0]: cause}
 
 
 def explained(signal: Signal) -> Marker:

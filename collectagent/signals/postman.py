@@ -22,13 +22,14 @@ from collectagent.cloud.http import host_of
 from collectagent.cloud.reply import Refusal
 from collectagent.cloud.route import Route
 from collectagent.config.settings import Settings
+from collectagent.core.records import Signal, marker_key
+from collectagent.core.tasks import back_off
 from collectagent.errors import AgentError, ConfigError, Unavailable
 from collectagent.signals import handles
 from collectagent.signals.courier import Courier, Doubtful
 from collectagent.signals.handles import URL_LIFETIME, Handle
 from collectagent.signals.outbox import explained
-from collectagent.state.records import Signal
-from collectagent.state.store import Store, marker_key
+from collectagent.state.store import Store
 from collectagent.system.control import Control
 from collectagent.system.log import Complaints, log
 
@@ -45,10 +46,9 @@ class _Pause:
     failures: int = 0
 
     def lengthen(self, settings: Settings) -> None:
-        seconds = settings.min_polling_interval * 2 ** min(self.failures, 20)
+        seconds = back_off(settings.min_polling_interval, self.failures, settings.polling_interval)
         self.failures += 1
-        seconds = min(seconds, settings.polling_interval) * random.uniform(1, 1.3)
-        self.until = time.monotonic() + seconds
+        self.until = time.monotonic() + seconds * random.uniform(1, 1.3)
 
 
 @dataclass
@@ -190,7 +190,7 @@ class Postman:
         # Meanwhile the agent, or `collectagent signal`, may have put a newer outcome in its place.
         is_current = self._store.outbox.get(key) == attempt.signal
         if is_current and after != attempt.signal:
-            record(self._store, key, after)
+            record(self._store, after)
         lane.attempt = None
         trouble = attempt.courier.trouble
         if isinstance(trouble, Refusal) or not isinstance(trouble, Unavailable):
@@ -221,7 +221,8 @@ class Postman:
             )
 
 
-def record(store: Store, key: str, signal: Signal) -> None:
+def record(store: Store, signal: Signal) -> None:
+    key = signal.key
     if signal.deployment and signal.status in ("sent", "not awaited"):
         store.markers.put(marker_key(signal.deployment), explained(signal))
         store.outbox.remove(key)

@@ -8,9 +8,9 @@ from collectagent.cloud.aws import CloudFormation
 from collectagent.cloud.http import Http
 from collectagent.cloud.reply import Refusal
 from collectagent.config.settings import Settings
+from collectagent.core.records import Delivery, Signal
 from collectagent.errors import Unavailable
 from collectagent.signals.handles import Resource
-from collectagent.state.records import Delivery, Signal
 from collectagent.system import host
 from collectagent.system.log import log
 

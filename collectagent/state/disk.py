@@ -32,6 +32,10 @@ def content_of(sealed: bytes) -> Any:
     return json.loads(sealed)["content"]
 
 
+def is_current(sealed: bytes) -> bool:
+    return sealed.startswith(b'{"format":%d,' % FORMAT)
+
+
 class Disk:
     def __init__(self, directory: Path, *, writable: bool) -> None:
         """If it is not writable, writes stay in memory: that is what makes a dry run dry."""

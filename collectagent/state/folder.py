@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from collectagent.core.records import Event, Marker, Pause, Signal
 from collectagent.state.disk import Damaged, Disk
-from collectagent.state.records import Event, Marker, Pause, Signal
 from collectagent.system.files import version_of
 
 Record = TypeVar("Record", Signal, Marker, Event, Pause)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from collectagent.core.records import Cursor, Marker, Pause, Signal, State, marker_key
 from collectagent.errors import AgentError, ConfigError
 from collectagent.metadata.document import Document, digest, digest_bytes
-from collectagent.state.disk import Damaged, Disk, content_of
+from collectagent.state.disk import Damaged, Disk, content_of, is_current
 from collectagent.state.folder import Folder
 from collectagent.state.history import History
 from collectagent.state.journal import JOURNAL, Journal
+from collectagent.state.layout import state_from_json, state_to_json
 from collectagent.state.logs import Logs
-from collectagent.state.records import Cursor, Marker, Pause, Signal, State
 from collectagent.state.snapshots import Snapshots
 from collectagent.system import files
 from collectagent.system.control import Control
@@ -28,13 +28,17 @@ from collectagent.system.trust import require_trusted, require_trusted_entry
 STATE = "state.json"
 PAUSE = "pause"  # The key of the one record in `orders`.
 _SPARE = "access.json"
-# The rest of the state can be polled or run again, but not a rotated key, a `--handle` or a slot.
-_IRREPLACEABLE = ("instance", "disk", "boot_data", "block", "owed", "slots")
+# The rest can be polled or run again: not a rotated key, a `--handle`, or the life of a change.
+_IRREPLACEABLE = (
+    *("instance", "disk", "boot_data", "block", "owed", "slots"),
+    *("phase", "in_force", "good", "trial", "rejected"),
+)
 _POLLED = "polled"
 _FOLDERS = ("snapshots", "outbox", "deployments", "history", "orders", "logs")
-_SCRATCH = ("run", "scripts", "damaged", "hook.pid", "deployment.pid", "log", "log.1")
+_SCRATCH = ("run", "scripts", "damaged", "replaced", "hook.pid", "deployment.pid", "log", "log.1")
 _OURS = (STATE, JOURNAL, _SPARE, _POLLED, *_FOLDERS, *_SCRATCH)
 _MOST_UNLISTED_MARKERS = 1000
+_MOST_REPLACED, _MOST_REPLACED_BYTES = 200, 64 * 2**20
 
 
 class Store:
@@ -105,11 +109,13 @@ class Store:
         self.journal.replay(self._digest, state)
         return state
 
-    def save(self, state: State) -> None:
+    def save(self, state: State, *, lazily: bool = False) -> None:
         """Writes nothing if nothing has changed. From here on, a success counts for good."""
         if self.journal.unsynced:
+            if lazily:
+                return
             self.sync()
-        if (content := state.to_json()) != self._as_json:  # Far quicker than sealing it.
+        if (content := state_to_json(state)) != self._as_json:  # Far quicker than sealing it.
             data = self.disk.seal(content)
             if data != self._on_disk:
                 spare = self.disk.seal({name: content[name] for name in _IRREPLACEABLE})
@@ -119,8 +125,41 @@ class Store:
                 self._remember(data)
         self.journal.clear()
 
-    def save_cursor(self, step: str, cursor: Cursor, *, unsynced: bool = False) -> None:
-        self.journal.note(self._digest, step, cursor, unsynced=unsynced)
+    def note(self, cursors: Mapping[str, Cursor], *, unsynced: bool = False) -> None:
+        if cursors:
+            self.journal.note(self._digest, cursors, unsynced=unsynced)
+
+    def joined(self, outputs: Sequence[Sequence[str]]) -> str:
+        """Steps' outputs, each as it was written, and none running into the next."""
+        kept = ((text, name and self.snapshots.get(name, hold=False)) for text, name in outputs)
+        texts = [text or (stored or {}).get("output", "") for text, stored in kept]
+        *earlier, last = [text for text in texts if text] or [""]
+        return "".join(text.removesuffix("\n") + "\n" for text in earlier) + last
+
+    def keep_replaced(self, name: str, data: bytes) -> Path:
+        """Keep the bytes of a file that is about to be overwritten, and say where."""
+        folder = self.directory / "replaced"
+        path = folder / f"{digest_bytes(data)[:8]}{name.replace('/', '-')[-200:]}"
+        self.disk.write(f"replaced/{path.name}", data)
+        with self.disk.reporting("remove"):
+            room, newest_first = (
+                _MOST_REPLACED_BYTES,
+                sorted(folder.iterdir(), key=os.path.getctime)[::-1],
+            )
+            for number, kept in enumerate(newest_first):
+                room -= kept.stat().st_size
+                if kept != path and (room < 0 or number >= _MOST_REPLACED):
+                    kept.unlink()
+        return path
+
+    def forget(self, deployment: str | None) -> None:
+        """The script of a deployment, or else the records that another server has left."""
+        if deployment is not None:
+            self.remove_script(deployment)
+            return
+        self.history.clear()
+        self.logs.keep_only(())
+        self.orders.remove(PAUSE)
 
     def sync(self) -> None:
         if self.disk.writable:
@@ -166,8 +205,9 @@ class Store:
 
     def tidy(self, state: State) -> None:
         """Remove what nothing refers to any more."""
-        in_use = [state.snapshot, *(reading.snapshot for reading in state.sources.values())]
-        self.snapshots.hold_only({*in_use, *(_good_snapshots(state) if state.rejected else ())})
+        in_use = [state.newest, state.in_force]
+        answers = (snapshot for data in in_use for _, snapshot in data.sources)
+        self.snapshots.hold_only({*answers, *(data.snapshot for data in in_use)})
         if not self.disk.changed:
             return
         self._drop_unused_snapshots(state)
@@ -182,13 +222,13 @@ class Store:
     def _load_file(self) -> State:
         data, known = self.disk.read(STATE), self._on_disk
         if data is not None and data == known:
-            return State.from_json(content_of(data))
+            return state_from_json(content_of(data))
         self._on_disk, self._digest, self._as_json = None, "", None
         try:
             if data is not None:
-                state = self.disk.unseal(STATE, data, State.from_json)
+                state = self.disk.unseal(STATE, data, state_from_json)
                 self._digest = digest_bytes(data)
-                if data == self.disk.seal(state.to_json()):  # Or it is yet to be upgraded.
+                if is_current(data):  # Or it is yet to be upgraded.
                     self._remember(data)
                 return state
         except Damaged:
@@ -199,10 +239,9 @@ class Store:
             elif known:
                 self._warn_of_removal()
         try:
-            spare = self.disk.unseal(_SPARE, self.disk.read(_SPARE) or b"", dict)
+            return self.disk.unseal(_SPARE, self.disk.read(_SPARE) or b"", state_from_json)
         except Damaged:
             return State()
-        return State.from_json({**State().to_json(), **spare})
 
     def _remember(self, data: bytes) -> None:
         self._on_disk, self._digest, self._as_json = data, digest_bytes(data), content_of(data)
@@ -219,35 +258,8 @@ class Store:
         return system_path("/run/collectagent") / f"fault-{digest(str(self.directory))[:16]}"
 
     def _drop_unused_snapshots(self, state: State) -> None:
-        needed = {state.snapshot, state.undo, *_good_snapshots(state)}
-        needed |= {reading.snapshot for reading in state.sources.values()}
-        needed |= {state.rejected.snapshot} if state.rejected else set()
-        for cursor in state.cursors.values():
-            needed |= {cursor.applied, cursor.kept, *cursor.attempted}
-        self.snapshots.keep_only(needed)
+        self.snapshots.keep_only(state.snapshots_in_use)
         self.disk.changed = False
-
-
-def _good_snapshots(state: State) -> list[str]:
-    good = state.good
-    return [good.snapshot, good.kept, *(name for _, name in good.sources)] if good else []
-
-
-def marker_key(deployment: str) -> str:
-    """Heat's UUID, so that an operator can find the file; anything else is hashed."""
-    return deployment if re.fullmatch(r"[0-9a-f-]{36}", deployment) else digest(deployment)
-
-
-def signal_key(signal: Signal) -> str:
-    return (
-        deployment_signal_key(signal.deployment)
-        if signal.deployment
-        else digest([signal.handle_key, signal.id])
-    )
-
-
-def deployment_signal_key(deployment: str) -> str:
-    return f"deployment-{marker_key(deployment)}"
 
 
 def _is_partial(name: str) -> bool:

@@ -9,12 +9,14 @@ from typing import Any
 from collectagent import cfn_init
 from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY, InitError
 from collectagent.config.settings import Settings
+from collectagent.core.facts import Ending, Task
 from collectagent.errors import AgentError
 from collectagent.metadata.document import digest
+from collectagent.signals import outbox
 from collectagent.state.logs import MOST_BYTES
 from collectagent.state.workspace import workspace
-from collectagent.steps.launcher import Launcher
-from collectagent.steps.step import Ending, Scene, Step, Task
+from collectagent.steps.launcher import Launcher, View
+from collectagent.steps.step import Step
 from collectagent.system.control import Control
 from collectagent.system.log import log, mask
 from collectagent.system.output import Output
@@ -32,17 +34,17 @@ class CfnInit(Step):
         watch = ((INIT_KEY,), (AUTHENTICATION_KEY,))
         return cls(fingerprint=digest(settings.cfn_init.config_sets), watch=watch)
 
-    def rehearse(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
-        ending, (settings, _, document, *_) = super().rehearse(task, scene, launcher), scene.view
-        sets, control = settings.cfn_init.config_sets, launcher.control
+    def rehearse(self, task: Task, view: View, launcher: Launcher) -> Ending:
+        ending, (settings, _, document, *_) = super().rehearse(task, view, launcher), view
+        sets, control = _config_sets(task, settings), launcher.control
         try:
             actions = cfn_init.apply(document, sets, settings, control=control, dry=True)
         except InitError as error:
             return Ending("failed", f"failed: {error}", notes=[f"cfn-init would fail: {error}"])
         return ending._replace(notes=[*ending.notes, *(f"    {action}" for action in actions)])
 
-    def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
-        view, sets = scene.view, scene.view.settings.cfn_init.config_sets
+    def run(self, task: Task, view: View, launcher: Launcher) -> Ending:
+        sets = _config_sets(task, view.settings)
         try:
             with workspace(launcher.store) as space:
                 with launcher.store.disk.reporting("write"):
@@ -50,9 +52,18 @@ class CfnInit(Step):
                 ending = apply(view.document, sets, view.settings, launcher, "hook", env)
                 if ending.status == "applied" and space.wants_reboot():
                     ending = ending._replace(status="rebooting")
-                return ending._replace(signals=list(space.signals_left()))
+                return ending._replace(signals=outbox.from_notes(space.signals_left(), self.label))
         except AgentError as error:
             return Ending("failed", mask(f"could not be started: {error}"))
+
+
+def _config_sets(task: Task, settings: Settings) -> Sequence[str]:
+    own = settings.cfn_init
+    return (
+        own.update_config_sets
+        if task.cursor.applied and own.update_config_sets
+        else own.config_sets
+    )
 
 
 def apply(

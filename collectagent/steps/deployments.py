@@ -1,33 +1,27 @@
-"""A software deployment as a step: each id runs at most once, and only its signal is retried.
-
-A marker is written before the run, the result goes to the outbox after it, and the marker says
-"done" only when that result has been accepted. So a marker without either means an interruption.
-"""
+"""What is found out about a software deployment, and doing what its job says."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
-from collectagent.errors import ConfigError, Exit
+from collectagent.core.facts import DeploymentFacts, Ending, Job
+from collectagent.core.records import Marker, Signal
+from collectagent.errors import ConfigError
 from collectagent.metadata.deployments import Deployment
 from collectagent.metadata.document import Document
 from collectagent.signals import handles
 from collectagent.signals.handles import Handle
 from collectagent.signals.outbox import explained, failure
-from collectagent.state.records import Cursor, Marker, Signal
-from collectagent.steps.launcher import Launcher
+from collectagent.steps.launcher import Launcher, View
 from collectagent.steps.scripts import run_deployment
-from collectagent.steps.step import Ending, Scene, Standing, Step, Task
 from collectagent.system.host import system_path
 
 _INTERRUPTED = (
     "the deployment was cut short by a crash, a reboot or a stop of the agent, and is not run "
     "twice (see the setting deployments.interrupted)"
 )
-# By the reason why it is due. The first three start its program.
 _WOULD = {
     "run": "would run deployment {}",
     "rerun": "would run deployment {} again",
@@ -35,119 +29,85 @@ _WOULD = {
     "fail": "would report deployment {} as failed, because it was cut short",
     "wait": "would leave deployment {}, which was cut short, to send its own signal",
     "signal": "would signal deployment {} once the hooks have applied it",
+    "check": "would signal deployment {} once the health checks have run",
     "inherit": "would pass over deployment {}, which heat-config has run",
 }
-STARTS = tuple(_WOULD)[:3]
 
 
-@dataclass(init=False)
-class Script(Step):
-    """Heat orders deployments itself, so they wait for no other step and for no rollout."""
-
-    kind = "deployment"
-    at_most_once = True
-    in_line = False
-
-    def __init__(
-        self, deployment: Deployment, marker: Marker | None, signal: Signal | None, *, alive: bool
-    ) -> None:
-        """`signal` is its result, until that is delivered. `alive`: an agent is running it."""
-        super().__init__(deployment.name, watch=())
-        self.deployment, self.marker, self.signal, self._alive = deployment, marker, signal, alive
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        resource = str(self.deployment.inputs.get("deploy_resource_name") or self.name)
-        return resource, *super().names, self.deployment.id
-
-    def assess(self, cursor: Cursor, scene: Scene) -> Task:
-        task, status = Task(self, cursor), self.marker.status if self.marker else ""
-        if status in ("done", "waiting") or self.signal:
-            return task
-        if self.marker and status == "rebooting":
-            return task._replace(reason="reboot", rebooting=self.marker.boot == scene.now.boot)
-        if status == "started":
-            reason = scene.view.settings.deployments.interrupted
-            return task._replace(reason=reason, held="its run" if self._alive else "")
-        if not status and _done_by_another_tool(self.deployment):
-            return task._replace(reason="inherit")
-        reason = "signal" if self.deployment.is_metadata else "rerun" if status else "run"
-        return task._replace(reason=reason)
-
-    def rehearse(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
-        ending = Ending("applied", result={})
-        if task.reason not in STARTS:
-            ending = self.run(task, scene, launcher)
-        return ending._replace(notes=[_WOULD[task.reason].format(self.name)])
-
-    def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
-        if task.reason in STARTS:
-            reason = "first" if task.reason == "run" else task.reason
-            return run_deployment(launcher, self.deployment, scene.newest or scene.view, reason)
-        if task.reason == "fail":
-            return Ending("failed", _INTERRUPTED)
-        if task.reason == "wait":
-            return Ending("not ready", "was cut short, and must send its own signal", events=())
-        if task.reason == "inherit":
-            return Ending("applied", "was run by heat-config", events=())
-        return Ending("applied", result=self._passed_on(task))
-
-    def handle(self) -> Handle | None:
-        with contextlib.suppress(ConfigError):
-            return handles.parse(handles.for_deployment(self.deployment.inputs))
-        return None
-
-    def standing(self, task: Task) -> Standing:
-        marker, signal, inputs = self.marker, self.signal, self.deployment.inputs
-        more = {
-            "id": self.deployment.id,
-            "resource": inputs.get("deploy_resource_name"),
-            "action": inputs.get("deploy_action"),
-        }
-        if ended := (explained(signal) if signal else marker):
-            more |= {"exit_status": ended.exit_status, "output": ended.last_words}
-            more |= {"seconds": ended.seconds}
-        if signal:
-            detail = f"{signal.outcome}: {signal.error}" if signal.error else signal.outcome
-            trouble = Exit.UNDELIVERED if signal.success else Exit.HOOK_FAILED
-            return Standing(signal.status, detail, signal.at, trouble, more)
-        if not marker or marker.status == "again":
-            return Standing("due", trouble=Exit.NOT_READY, more=more)
-        if task.reason:
-            status = "running" if self._alive else "interrupted"
-            if marker.status == "rebooting":
-                status = "rebooting" if task.rebooting else "due"
-            return Standing(status, "", marker.at, Exit.NOT_READY, more)
-        if marker.failed:
-            return Standing("failed", marker.outcome, marker.at, Exit.HOOK_FAILED, more)
-        # One that waits may have signalled in a way that the agent cannot see.
-        waiting = "for the script's own signal" if marker.status == "waiting" else ""
-        return Standing(marker.status, waiting or marker.outcome, marker.at, more=more)
-
-    def _passed_on(self, task: Task) -> Document:
-        if not task.verdict:
-            return failure(
-                f"a config in the group {self.deployment.group} must be a map, to be merged into "
-                "the metadata: to have it run, give it `group: script`"
-            )
-        if not task.verdict.success:
-            return failure(task.verdict.reason)
-        said = task.verdict.data() or task.verdict.reason
-        return {"deploy_stdout": said, "deploy_stderr": "", "deploy_status_code": 0}
+def facts_of(
+    deployment: Deployment, marker: Marker | None, result: Signal | None
+) -> DeploymentFacts:
+    inputs, ended = deployment.inputs, explained(result) if result else marker
+    shown = {
+        "id": deployment.id,
+        "resource": inputs.get("deploy_resource_name"),
+        "action": inputs.get("deploy_action"),
+        "seconds": ended.seconds if ended else 0,
+    }
+    if ended:
+        shown |= {"exit_status": ended.exit_status, "output": ended.last_words}
+    return DeploymentFacts(
+        deployment.id,
+        deployment.name,
+        deployment.is_metadata,
+        deployment.is_metadata and isinstance(deployment.config or {}, dict),
+        is_inherited=not marker and _done_by_another_tool(deployment),
+        marker=marker,
+        shown=shown,
+    )
 
 
-class Config(Script):
-    """Its config is merged into the metadata, so its result is that of the other steps."""
+def carry_out(
+    job: Job, deployment: Deployment, view: View, launcher: Launcher, earlier: Signal | None
+) -> tuple[Ending, Document | None]:
+    """How it has ended, and the result for Heat. `earlier` is one that waits for the checks."""
+    if not launcher.store.disk.writable:
+        ending, result = _without_running(job, deployment, launcher, earlier)
+        return ending._replace(notes=[_WOULD[job.reason].format(deployment.name)]), result
+    if job.starts:
+        reason = "first" if job.reason == "run" else job.reason
+        return run_deployment(launcher, deployment, view, reason)
+    return _without_running(job, deployment, launcher, earlier)
 
-    needs_verdict = True
-    changes_server = False
+
+def handle_of(deployment: Deployment) -> Handle | None:
+    with contextlib.suppress(ConfigError):
+        return handles.parse(handles.for_deployment(deployment.inputs))
+    return None
 
 
-def step_for(
-    deployment: Deployment, marker: Marker | None, signal: Signal | None, *, alive: bool
-) -> Script:
-    merged = deployment.is_metadata and isinstance(deployment.config or {}, dict)
-    return (Config if merged else Script)(deployment, marker, signal, alive=alive)
+def _without_running(
+    job: Job, deployment: Deployment, launcher: Launcher, earlier: Signal | None
+) -> tuple[Ending, Document | None]:
+    verdict = job.verdict
+    if job.starts:
+        return Ending("applied"), {}
+    if job.reason == "fail":
+        return Ending("failed", _INTERRUPTED), None
+    if job.reason == "wait":
+        return Ending("not ready", "was cut short, and must send its own signal", events=()), None
+    if job.reason == "inherit":
+        return Ending("applied", "was run by heat-config", events=()), None
+    if not verdict:
+        problem = (
+            f"a config in the group {deployment.group} must be a map, to be merged into "
+            "the metadata: to have it run, give it `group: script`"
+        )
+        return Ending("failed", problem), None
+    if earlier:
+        said = {} if verdict.success else failure(verdict.reason)
+        stdout = {"deploy_stdout": earlier.data.get("deploy_stdout", "")}
+        return Ending(
+            "applied", events=() if verdict.success else None
+        ), earlier.data | said | stdout
+    if not verdict.success:
+        return Ending("failed", verdict.reason), None
+    printed = launcher.store.joined(verdict.outputs) or verdict.reason
+    return Ending("applied"), {
+        "deploy_stdout": printed,
+        "deploy_stderr": "",
+        "deploy_status_code": 0,
+    }
 
 
 def _done_by_another_tool(deployment: Deployment) -> bool:

@@ -72,8 +72,8 @@ def _read(path: Path, blank: Hook) -> Hook:
             hook = replace(hook, **headers.read(start.decode(errors="replace")))
         if hook.stage and hook.files:
             raise ConfigError(
-                "a preparing hook runs before the templates, so it cannot watch their files: "
-                "remove those from collectagent-watch"
+                f"a hook of the stage {hook.stage} runs before the templates, so it cannot watch "
+                "their files: remove those from collectagent-watch"
             )
         if not os.access(path, os.X_OK):
             raise CannotRun(f"it is not executable: chmod +x {path}, or add .disabled to its name")

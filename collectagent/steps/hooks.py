@@ -8,12 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from collectagent.core.facts import Ending, Task
+from collectagent.core.tasks import digest_in
 from collectagent.errors import StateError
 from collectagent.metadata.document import digest, digest_bytes
+from collectagent.signals import outbox
 from collectagent.state.logs import MOST_BYTES
 from collectagent.state.workspace import Workspace, workspace
-from collectagent.steps.launcher import Launcher
-from collectagent.steps.step import Ending, Scene, Step, Task, digest_in
+from collectagent.steps.launcher import Launcher, View
+from collectagent.steps.step import Step
 from collectagent.system.host import system_path
 from collectagent.system.log import log
 from collectagent.system.output import Output
@@ -34,7 +37,6 @@ class Hook(Step):
     env: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 1800
     user: str = ""
-    stage: str = ""  # "prepare" puts it before the templates.
     reads: tuple[str, ...] = ()  # Files of its own, an edit of which is an edit of the hook.
     check: tuple[str, ...] = ()  # The arguments with which `collectagent check` runs it.
 
@@ -46,16 +48,15 @@ class Hook(Step):
         digests = ("" if content is None else digest_bytes(content) for content in found)
         return replace(self, fingerprint=digest([self.program, *digests]))
 
-    def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
-        ending, now = self._run(task, scene, launcher), self.with_its_files().fingerprint
+    def run(self, task: Task, view: View, launcher: Launcher) -> Ending:
+        ending, now = self._run(task, view, launcher), self.with_its_files().fingerprint
         if now == self.fingerprint:
             return ending
         # Once, that may be an edit during the run. Twice in a row, the hook writes them itself.
-        if task.cursor.memo.get("edited meanwhile"):
-            self.fingerprint = now
-        return ending._replace(memo={"edited meanwhile": True})
+        own = now if task.cursor.memo.get("edited meanwhile") else None
+        return ending._replace(memo={"edited meanwhile": True}, fingerprint=own)
 
-    def _run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
+    def _run(self, task: Task, view: View, launcher: Launcher) -> Ending:
         try:
             user = pwd.getpwnam(self.user) if self.user else None  # A hook may have made it.
         except KeyError:
@@ -63,7 +64,7 @@ class Hook(Step):
         try:
             with workspace(launcher.store, user) as space:
                 with launcher.store.disk.reporting("write"):
-                    command = self.command(task, scene, launcher, space)._replace(user=user)
+                    command = self.command(task, view, launcher, space)._replace(user=user)
                     space.hand_over()
                 printed = Output(self.name, keep=MOST_BYTES)
                 result = launcher.run("hook", command, printed, printed)
@@ -73,20 +74,20 @@ class Hook(Step):
                     last_words=last_words,
                     output=self._output(space),
                     printed={self.label: text},
-                    signals=list(space.signals_left()),
+                    signals=outbox.from_notes(space.signals_left(), self.label),
                 )
         except StateError as error:
             return Ending("failed", f"could not be started: {error}")
 
-    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
+    def command(self, task: Task, view: View, launcher: Launcher, space: Workspace) -> Command:
         files = {
-            "COLLECTAGENT_PREVIOUS": space.write("previous.json", launcher.previous(task, scene)),
-            "COLLECTAGENT_CHANGES": space.write_json("changes.json", self._listed(task, scene)),
+            "COLLECTAGENT_PREVIOUS": space.write("previous.json", launcher.previous(task, view)),
+            "COLLECTAGENT_CHANGES": space.write_json("changes.json", self._listed(task, launcher)),
             "COLLECTAGENT_OUTPUT": space.write("output", b""),
         }
-        env = launcher.environment(space, scene.view) | {k: str(v) for k, v in files.items()}
+        env = launcher.environment(space, view) | {k: str(v) for k, v in files.items()}
         env |= {"COLLECTAGENT_REASON": task.reason, **self.env}
-        grace = scene.view.settings.stop_grace
+        grace = view.settings.stop_grace
         return Command(self.argv, env, cwd=Path("/"), timeout=self.timeout, grace=grace)
 
     def ending(self, result: Result, last_words: str, space: Workspace) -> Ending:
@@ -99,9 +100,9 @@ class Hook(Step):
             return Ending("not ready", f"is not ready{said}")
         return Ending("failed", result.problem + said, hopeless=result.timed_out)
 
-    def _listed(self, task: Task, scene: Scene) -> list[dict[str, Any]]:
+    def _listed(self, task: Task, launcher: Launcher) -> list[dict[str, Any]]:
         """A rendered file is listed under its own path, with digests for values."""
-        listed = [change.as_json() for change in self.changes(task.cursor, scene)]
+        listed = [change.as_json() for change in self.changes(task, launcher.store.snapshots)]
         for name in task.changed_files:
             old, new = digest_in(task.cursor.files.get(name)), digest_in(task.files.get(name))
             kind = "removed" if new is None else "added" if old is None else "changed"

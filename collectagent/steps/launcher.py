@@ -3,24 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shutil
 import time
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from collectagent.config.settings import Settings
+from collectagent.core.facts import Task
+from collectagent.metadata.deployments import Deployment
 from collectagent.metadata.document import Document
 from collectagent.metadata.redaction import secrets_in
 from collectagent.state import workspace
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
-from collectagent.steps.step import Scene, Task, View
 from collectagent.system import groups, installation, process
 from collectagent.system.control import Control
 from collectagent.system.files import version_of
 from collectagent.system.log import Complaints, log, secrets
 from collectagent.system.output import Output
 from collectagent.system.process import Command, Result
+from collectagent.templates import Rendered
+
+
+class View(NamedTuple):
+    """One version of the data. Its documents are shared, and must not be changed."""
+
+    settings: Settings
+    snapshot: str  # The digest of `document`.
+    document: Document
+    documents: Mapping[str, Document]  # By source, in the order in which they merge.
+    deployments: Sequence[Deployment]
 
 
 class Supervisor(Protocol):
@@ -29,11 +43,8 @@ class Supervisor(Protocol):
     def context(self) -> Document:
         """For commands that are called from inside the run."""
 
-    def may_change(self, task: Task) -> bool:
-        """False while the server has to wait for its turn in a rollout."""
-
-    def about_to_change(self, undo: Document | None = None) -> None:
-        """Before the first effect. `undo` is what a rollback would need."""
+    def before_writing(self, images: Sequence[Rendered]) -> None:
+        """Before files are replaced, with what a rollback would need of them."""
 
     def is_withdrawn(self, deployment: str) -> bool:
         """Polls, when it is time to. Whether that deployment is to be ended."""
@@ -45,6 +56,7 @@ class Launcher:
         self.control = control
         self.agent = agent
         self.complaints = Complaints()
+        self.has_rehearsed = False  # A dry run has passed over a step that might mend things.
         self._texts: dict[int, tuple[Document, bytes]] = {}  # Many steps get the same documents.
         self._previous: tuple[str, Document] = "", {}
         self._secrets: dict[str, list[str]] = {}  # Of attempted snapshots, which are not held.
@@ -55,16 +67,17 @@ class Launcher:
         self._texts, self._previous = {}, ("", {})
         self._forget_links()
 
-    def previous(self, task: Task, scene: Scene) -> bytes:
+    def previous(self, task: Task, view: View) -> bytes:
         """What it last applied. It may print that, or what it has attempted since."""
-        cursor, listed = task.cursor, scene.view.settings.secrets
+        cursor, listed = task.cursor, view.settings.secrets
+        recall = functools.partial(self.store.snapshots.get, hold=False)
         if self._previous[0] != cursor.applied:
             self._texts.pop(id(self._previous[1]), None)
-            self._previous = cursor.applied, (cursor.applied and scene.recall(cursor.applied)) or {}
+            self._previous = cursor.applied, (cursor.applied and recall(cursor.applied)) or {}
         self._secrets = {
-            name: self._secrets.get(name) or list(secrets_in(scene.recall(name), listed))
+            name: self._secrets.get(name) or list(secrets_in(recall(name), listed))
             for name in cursor.attempted
-            if name != scene.view.snapshot
+            if name != view.snapshot
         }
         secrets.learn("previous", [self._previous[1], {"secret": list(self._secrets.values())}])
         return self._text(self._previous[1])

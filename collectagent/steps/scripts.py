@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY
+from collectagent.core.facts import Ending
+from collectagent.core.records import marker_key
 from collectagent.errors import AgentError, ConfigError, DocumentError
 from collectagent.metadata.deployments import Deployment, named
 from collectagent.metadata.document import Document, as_text, parse
 from collectagent.signals.outbox import failure, is_failure
 from collectagent.state.logs import MOST_BYTES
-from collectagent.state.store import marker_key
 from collectagent.state.workspace import Workspace, workspace
 from collectagent.steps.cfn_init import CfnInit, apply
-from collectagent.steps.launcher import Launcher
-from collectagent.steps.step import Ending, View
+from collectagent.steps.launcher import Launcher, View
 from collectagent.system import files
 from collectagent.system.host import system_path
 from collectagent.system.log import mask, secrets
@@ -37,7 +37,10 @@ _NEEDS_COMPANION = b"HEAT_DOCKER_COMPOSE_WORKING"
 _WITHDRAWN = "was ended, because the stack no longer waits for it (deployments.withdrawn is stop)"
 
 
-def run_deployment(launcher: Launcher, deployment: Deployment, view: View, reason: str) -> Ending:
+def run_deployment(
+    launcher: Launcher, deployment: Deployment, view: View, reason: str
+) -> tuple[Ending, Document | None]:
+    """How it has ended, and its result for Heat if it has one."""
     settings = view.settings
     secrets.learn("deployment", deployment.entry)  # It may leave the metadata while it runs.
     try:
@@ -62,17 +65,15 @@ def run_deployment(launcher: Launcher, deployment: Deployment, view: View, reaso
                     result, ended = _run_hook(launcher, deployment, command)
             wants_reboot = space.wants_reboot() and not is_failure(deployment, result)
     except AgentError as error:
-        return Ending("failed", str(error))
+        return Ending("failed", str(error)), None
     except OSError as error:
-        return Ending("failed", f"cannot run the deployment: {files.explain(error)}")
-    ending = Ending(
-        "applied", result=result, printed={f"deployment {deployment.name}": _ends(result)}
-    )
+        return Ending("failed", f"cannot run the deployment: {files.explain(error)}"), None
+    ending = Ending("applied", printed={f"deployment {deployment.name}": _ends(result)})
     if ended.cancelled:
-        return ending._replace(result=failure(_WITHDRAWN))
+        return ending, failure(_WITHDRAWN)
     if ended.interrupted and settings.deployments.interrupted != "fail":
-        return ending._replace(status="interrupted", error=ended.problem, result=None)
-    return ending._replace(status="rebooting", result=None) if wants_reboot else ending
+        return ending._replace(status="interrupted", error=ended.problem), None
+    return (ending._replace(status="rebooting"), None) if wants_reboot else (ending, result)
 
 
 def _ends(result: Document) -> str:

@@ -6,7 +6,8 @@ import functools
 import os
 import time
 from pathlib import Path
-from typing import NamedTuple
+
+from collectagent.core.records import Moment
 
 _NO_DATASOURCE = "iid-datasource-none"
 # What cloud-init and firmware report when they do not know, and so many servers share.
@@ -25,17 +26,6 @@ CLOUD_ID = "/var/lib/cloud/data/instance-id"
 FIRMWARE_ID = "/sys/class/dmi/id/product_uuid"
 MACHINE_ID = "/etc/machine-id"
 FIRST_RUN = "/var/lib/cloud/instance/sem/consume_data"  # Of cloud-init, for this instance.
-
-
-class Moment(NamedTuple):
-    """A time that survives a restart of the agent and ignores the wall clock."""
-
-    boot: str
-    seconds: float
-
-    def since(self, earlier: Moment) -> float:
-        """Across a reboot, only the time since that reboot is known to have passed."""
-        return self.seconds - (earlier.seconds if earlier.boot == self.boot else 0)
 
 
 def system_path(path: str) -> Path:

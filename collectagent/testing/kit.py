@@ -11,17 +11,16 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from collectagent.agent.cycle import Agent, Mode
 from collectagent.config.loader import DEFAULT_FILE, Loader
+from collectagent.core.facts import Task
 from collectagent.metadata.document import parse
-from collectagent.state.records import State
 from collectagent.state.store import Store
-from collectagent.steps.step import output_of
 from collectagent.system.control import SYSTEMD_VARIABLES, Control
 from collectagent.system.files import make_directory, write_atomically
 from collectagent.system.log import Secrets, log, mask, secrets
@@ -123,10 +122,10 @@ class Kit:
         with self._environment(), _capturing_log() as lines:
             setup = KitSetup(Loader(), parse(json.dumps(dict(after))), self.path(_COMMANDS))
             agent = Agent(setup, Control(), Mode(once=True, force=force, handle=handle))
-            outcome, receipts = agent.cycle(), agent.store.outbox.all()
-            while outcome.checking:
-                time.sleep(outcome.look_in)
-                outcome = agent.cycle(poll=False)
+            pace, receipts = agent.cycle(), agent.store.outbox.all()
+            while agent.status.is_checking:
+                time.sleep(pace.look_in)
+                pace = agent.cycle(poll=False)
                 receipts |= agent.store.outbox.all()
         text = "".join(f"{line}\n" for line in lines)
         print(text, end="", file=sys.stderr)  # pytest shows it when the test fails.
@@ -138,13 +137,13 @@ class Kit:
             else:
                 others.append(said)
         return Result(
-            _hook_results(state, setup, agent.store),
+            _hook_results(agent.loop.decision.tasks, setup, agent.store),
             signal,
             others,
             text,
-            rolled_back=bool(state.rejected),
-            rebooting=any(task.rebooting for task in agent.plan.tasks),
-            drifted=agent.plan.report.drifted,
+            rolled_back=agent.status.line("rollback") is not None,
+            rebooting=any(task.rebooting for task in agent.loop.decision.tasks),
+            drifted=agent.status.drifted,
         )
 
     @contextlib.contextmanager
@@ -162,14 +161,16 @@ class Kit:
             os.umask(umask)
 
 
-def _hook_results(state: State, setup: KitSetup, store: Store) -> dict[str, HookResult]:
-    names = (label.removeprefix("hook ") for label in state.steps if label.startswith("hook "))
-    results = {name: setup.seen[name] for name in names}
-    for name, result in results.items():
-        cursor = state.cursors[f"hook {name}"]
+def _hook_results(tasks: Sequence[Task], setup: KitSetup, store: Store) -> dict[str, HookResult]:
+    results = {}
+    for task in (task for task in tasks if task.step.kind == "hook"):
+        result = results[task.step.name] = setup.seen[task.step.name]
+        cursor = store.load().cursor(task.step.label)
         result.status, result.error = cursor.status, cursor.error
+        if task.reason and not result.ran:
+            result.due, result.reason = True, task.reason
         if result.ran and cursor.status != "not ready":
-            result.output = output_of(cursor, store.snapshots.get)
+            result.output = store.joined([[cursor.output, cursor.kept]])
     return results
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from collectagent.core.records import Progress
 from collectagent.hook import Change
-from collectagent.state.records import Progress
 
 
 class Signal(NamedTuple):

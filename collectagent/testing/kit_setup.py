@@ -12,16 +12,16 @@ from collectagent.agent.setup import Setup
 from collectagent.cloud.client import Cloud
 from collectagent.config.loader import Loader
 from collectagent.config.settings import Rollout, Settings
+from collectagent.core.facts import Task
+from collectagent.core.records import Delivery, Signal, State
 from collectagent.hook import Change
 from collectagent.metadata.document import Document
 from collectagent.signals.courier import Courier
 from collectagent.signals.handles import Handle
 from collectagent.sources.source import Answer, Memo, Source
-from collectagent.state.records import Cursor, Delivery, Signal, State
 from collectagent.state.workspace import Workspace
 from collectagent.steps.hooks import Hook
-from collectagent.steps.launcher import Launcher
-from collectagent.steps.step import Scene, Task
+from collectagent.steps.launcher import Launcher, View
 from collectagent.system.process import Command
 from collectagent.testing.kit_results import HookResult, HookRun
 
@@ -92,17 +92,12 @@ class _Observed(Hook):
     seen: HookResult = field(default_factory=HookResult)
     first: Path = Path()  # On its PATH.
 
-    def assess(self, cursor: Cursor, scene: Scene) -> Task:
-        task = super().assess(cursor, scene)
-        if task.reason and not self.seen.ran:
-            self.seen.due, self.seen.reason = True, task.reason
-        return task
-
-    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
-        command = super().command(task, scene, launcher, space)
+    def command(self, task: Task, view: View, launcher: Launcher, space: Workspace) -> Command:
+        command = super().command(task, view, launcher, space)
         listed = json.loads(Path(command.env["COLLECTAGENT_CHANGES"]).read_bytes())
         changes = [Change(**change) for change in listed]
         self.seen.runs.append(HookRun(task.reason, changes))
         if not self.seen.ran:
             self.seen.ran, self.seen.changes = True, changes
+            self.seen.due, self.seen.reason = True, task.reason
         return command._replace(env={**command.env, "PATH": f"{self.first}:{command.env['PATH']}"})

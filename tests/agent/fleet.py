@@ -5,14 +5,14 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-from collectagent.agent.schedule import Outcome, Schedule
+from collectagent.agent.schedule import Pace, Schedule
 from collectagent.config.settings import Settings, defaults
 
 SERVERS = 10_000
 HOOK_SECONDS = 2  # The same everywhere, which does least to spread the fleet.
 FIRST_POLLS = 20  # Seconds after boot: the first cycle, its signal, and the fast polls after it.
 
-_IDLE, _ACTIVE, _FAILED = Outcome(), Outcome(active=True), Outcome(failed_poll=True)
+_IDLE, _ACTIVE, _FAILED = Pace(), Pace(active=True), Pace(failed_poll=True)
 
 
 class Story(NamedTuple):

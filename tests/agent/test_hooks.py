@@ -101,7 +101,7 @@ def test_a_failure_holds_back_later_hooks_and_a_rollback_repairs_it(server, sand
     sandbox.metadata["rabbit"]["port"] = 5672
     server.once()
     undo = {"path": "rabbit.port", "kind": "changed", "old": 1, "new": 5672}
-    assert server.ran == ["10-picky", "20-later", "10-picky", "10-picky"]
+    assert server.ran == ["10-picky", "20-later", "10-picky", "10-picky", "20-later"]
     assert server.runs[-1] == ["10-picky", "retry", [undo]]
 
 

@@ -11,14 +11,13 @@ import pytest
 
 from collectagent.agent import metrics
 from collectagent.agent.cycle import Agent
-from collectagent.agent.facts import Facts
-from collectagent.agent.report import Item, Report
 from collectagent.agent.setup import Setup
 from collectagent.compat.setup import DropInSetup
 from collectagent.config.loader import Loader
-from collectagent.config.resolve import resolve
+from collectagent.core.facts import Facts
+from collectagent.core.records import Pause
+from collectagent.core.status import Line, Status
 from collectagent.errors import Exit, StateError
-from collectagent.state.records import Pause
 from collectagent.system import host
 from collectagent.system.control import Control
 from collectagent.testing import Kit
@@ -35,13 +34,13 @@ def parsed(text):
 
 
 def of(*items, drifted=(), **known):
-    facts = Facts(resolve([]), host.now(), **known)
-    found = metrics.samples(Report(items, drifted), facts, service=True)
+    facts = Facts(host.now(), **known)
+    found = metrics.samples(Status(lines=items, drifted=drifted), facts, service=True)
     return parsed(metrics.exposition(found).decode())
 
 
 def step(name, status="done", at=1, trouble=Exit.OK):
-    return Item("deployment", name, status, "a detail", at, trouble, {"seconds": 1.5})
+    return Line("deployment", name, status, "a detail", at, trouble, {"seconds": 1.5})
 
 
 def read(file):
@@ -65,12 +64,12 @@ def agent(server, file, monkeypatch):
 
 def test_each_part_of_a_report_has_its_metric():
     found = of(
-        Item("rollback", "", "in force", trouble=Exit.HOOK_FAILED),
-        Item("rollout", "web", "holding a slot"),
-        Item("source", "cfn", "failing", at=1798285241.125, trouble=Exit.UNAVAILABLE),
+        Line("rollback", "", "in force", trouble=Exit.HOOK_FAILED),
+        Line("rollout", "web", "holding a slot"),
+        Line("source", "cfn", "failing", at=1798285241.125, trouble=Exit.UNAVAILABLE),
         step("db", "pending", 7, Exit.HOOK_FAILED),
-        Item("signal", "one", "pending", trouble=Exit.UNDELIVERED),
-        Item("signal", "long ago", "refused"),
+        Line("signal", "one", "pending", trouble=Exit.UNDELIVERED),
+        Line("signal", "long ago", "refused"),
         drifted=["/etc/a", "/etc/b"],
         pause=Pause("why", 20, 10),
         time=1000,

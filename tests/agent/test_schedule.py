@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 
-from collectagent.agent.schedule import Outcome, Schedule
+from collectagent.agent.schedule import Pace, Schedule
 from collectagent.config.settings import defaults
 from tests.agent.fleet import FIRST_POLLS, SERVERS, Story, simulate
 
-IDLE, ACTIVE, FAILED = Outcome(), Outcome(active=True), Outcome(failed_poll=True)
-DEPLOYED = Outcome(active=True, deployed=True)
+IDLE, ACTIVE, FAILED = Pace(), Pace(active=True), Pace(failed_poll=True)
+DEPLOYED = Pace(active=True, deployed=True)
 RELAXED = [IDLE] * 10
 SETTINGS = defaults()._replace(min_polling_interval=1, polling_interval=30)
 
@@ -88,15 +88,15 @@ def test_an_outage_slows_polling_a_little():
 
 
 def test_a_retry_is_woken_for_never_early_and_at_most_half_late():
-    assert jittered(Outcome(wake_in=4)) == pytest.approx((4, 6), abs=0.1)
+    assert jittered(Pace(wake_in=4)) == pytest.approx((4, 6), abs=0.1)
 
 
 def test_a_distant_retry_delays_no_poll():
-    assert pauses(Outcome(wake_in=300), before=RELAXED) == [30]
+    assert pauses(Pace(wake_in=300), before=RELAXED) == [30]
 
 
 def test_a_held_lock_is_tried_again_soon_and_leaves_the_pace_alone():
-    assert pauses(Outcome(locked=True), IDLE, before=RELAXED) == [0.2, 30]
+    assert pauses(Pace(locked=True), IDLE, before=RELAXED) == [0.2, 30]
 
 
 def test_the_first_poll_waits_only_for_the_splay():
@@ -139,5 +139,5 @@ def test_a_hook_that_is_never_ready_does_not_keep_a_fleet_in_step():
         while now < 300:
             polls[math.floor(now)] += 1
             retry_at = now + 30 if now >= retry_at else retry_at
-            now += schedule.after(Outcome(wake_in=retry_at - now), defaults())
+            now += schedule.after(Pace(wake_in=retry_at - now), defaults())
     assert max(polls[second] for second in range(60, 300)) <= 3 * 3000 / 30

@@ -8,10 +8,10 @@ from collectagent.cloud.client import Cloud
 from collectagent.cloud.route import Route
 from collectagent.config.layers import from_person
 from collectagent.config.resolve import resolve
+from collectagent.core.records import Signal
 from collectagent.errors import AgentError
 from collectagent.signals.courier import Courier
 from collectagent.sources.catalog import make_source
-from collectagent.state.records import Signal
 
 METADATA = {"answer": 42}
 POLLS = ("cfn", "heat", "request", "zaqar")

@@ -13,9 +13,9 @@ from collectagent.cloud import http
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.http import Call, Http
 from collectagent.config.settings import defaults
+from collectagent.core.records import Signal
 from collectagent.errors import Unavailable
 from collectagent.signals.courier import MOST_SERVER_ERRORS, Courier
-from collectagent.state.records import Signal
 from collectagent.testing.sandbox import HANG_UP, Reply
 from tests.cloud.guest import EVERY_TRANSPORT, METADATA, Guest
 from tests.fakes import Sandbox

@@ -5,9 +5,10 @@ import uuid
 
 import pytest
 
-from collectagent.config.settings import Rollout
+from collectagent.config.settings import Rollout, Settings
+from collectagent.core import group as rules
 from collectagent.errors import Unavailable
-from collectagent.rollout import Semaphore
+from collectagent.rollout.stores import open_lock
 from tests.harness import Server, eventually
 from tests.interop.etcd import Cluster
 from tests.rollout.group import Group, WatchedEtcd, strike_each_request
@@ -19,14 +20,14 @@ class WatchedCluster(WatchedEtcd):
 
     def __init__(self, directory, cluster, name):
         self.member = cluster.members[0]
-        self.group = Semaphore(Rollout(etcd=tuple(cluster.urls), group=name))
+        self.group = open_lock(Settings(), Rollout(etcd=tuple(cluster.urls), group=name), None)
         super().__init__(directory)
 
     @property
     def holders(self):
         def read():
             with contextlib.suppress(Unavailable):
-                return [self.group.holders()]
+                return [rules.Group.of(self.group.read().record).holders]
 
         return {holder.id: holder for holder in eventually(read, "a leader")[0]}
 

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from collectagent.agent import ledger
 from collectagent.agent.cycle import Agent
 from collectagent.agent.setup import Setup
 from collectagent.config.loader import Loader
+from collectagent.core import runs
 from collectagent.errors import ConfigError
 from collectagent.state import history, store
 from collectagent.system.control import Control
@@ -20,7 +20,7 @@ def agent(server, monkeypatch):
     """In process, with small bounds, so that a long life takes a few cycles."""
     monkeypatch.setenv("COLLECTAGENT_ROOT", str(server.root))
     monkeypatch.setattr(history, "MOST_EVENTS", 4)
-    monkeypatch.setattr(ledger, "MOST_ATTEMPTED", 3)
+    monkeypatch.setattr(runs, "MOST_ATTEMPTED", 3)
     monkeypatch.setattr(store, "_MOST_UNLISTED_MARKERS", 3)
     agent = Agent(Setup(Loader()), Control())
     yield agent

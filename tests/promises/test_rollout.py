@@ -7,8 +7,6 @@ import signal
 
 import pytest
 
-from collectagent.config.settings import Rollout
-from collectagent.rollout import Semaphore
 from collectagent.state.store import Store
 from collectagent.testing.sandbox import HANG_UP
 from tests.fakes.etcd import NO_LEADER, Etcd
@@ -31,6 +29,7 @@ from tests.rollout.group import (
     strike_each_request,
     trace,
 )
+from tests.rollout.others import Others
 
 TEMPLATE, FILE = "/etc/collectagent/templates/etc/app.conf", "/etc/app.conf"
 
@@ -51,8 +50,8 @@ def group(sandbox, etcd, forker):
 @pytest.fixture
 def others(etcd):
     """Takes and frees slots in the name of servers that have no agent here."""
-    with contextlib.closing(Semaphore(Rollout((etcd.url,), "web"))) as semaphore:
-        yield semaphore
+    with contextlib.closing(Others(etcd.url, "web")) as others:
+        yield others
 
 
 def with_block(group, /, **rollout):
@@ -544,7 +543,7 @@ def test_a_holder_that_leaves_the_group_frees_its_slot_there_once_healthy(group,
 def test_a_change_of_the_rollout_takes_its_turn_under_the_old_one(group, etcd, altered):
     group.publish(**with_block(group, **group.rollout))
     b = group.member("b", rollout=None)
-    with contextlib.closing(Semaphore(Rollout((etcd.url,), "web", 9))) as others:
+    with contextlib.closing(Others(etcd.url, "web", 9)) as others:
         others.take("other", "")
         rollout = group.rollout | altered if altered else {}
         group.publish(web="two", **with_block(group, **rollout))

@@ -107,7 +107,7 @@ def test_checks_run_after_a_change_or_a_script_and_never_on_an_idle_poll(server,
     breaks = deployment(sandbox, "breaks", 'echo bad > "$COLLECTAGENT_ROOT/serving"')
     site.update("one", unwatched=1, deployments=[breaks])
     server.once(expect=1)
-    assert heard(sandbox)[2:] == ["SUCCESS", "FAILURE"]  # The script's own, and the handle's.
+    assert heard(sandbox)[2:] == ["FAILURE", "FAILURE"]  # The script's own, and the handle's.
     assert site.reasons == ["first"]  # There is nothing else to go back to.
 
 
@@ -285,7 +285,7 @@ def test_a_rollback_that_fails_says_so_and_is_retried(server, sandbox, site):
     assert "the rollback failed too (hook 10-stuck exited" in sandbox.signals[-1].reason
     server.path("stuck").unlink()
     server.once(expect=1)
-    assert site.reasons[2:] == ["change", "rollback", "rollback"]
+    assert site.reasons[2:] == ["change", "rollback", "rollback", "rollback"]  # With the restart.
     assert server.status()["rollback"]["status"] == "in force"
 
 
@@ -336,7 +336,7 @@ def test_a_kill_at_any_effect_of_a_rollback_leaves_the_good_version(server, sand
 
 
 def test_a_preparing_hook_runs_before_the_templates(server, sandbox):
-    server.write(TEMPLATE, "{{mode}}")
+    server.write(TEMPLATE, "fixed")
     server.hook("10-after", 'test -e "$COLLECTAGENT_ROOT/etc/app.conf"')
     server.hook("90-before", '! test -e "$COLLECTAGENT_ROOT/etc/app.conf"', stage="prepare")
     server.once()
@@ -376,15 +376,14 @@ def test_drift_is_reported_and_left_and_a_later_rewrite_wakes_the_watchers(serve
 
 
 @pytest.mark.parametrize("policy", ["report", "repair"])
-def test_a_file_that_a_hook_overwrites_is_noticed_before_success(server, sandbox, policy):
+def test_a_file_that_a_hook_overwrites_is_put_right_before_success(server, sandbox, policy):
     server.configure(drift=policy)
     server.write(TEMPLATE, "ours")
     server.hook("10-package", 'echo stock > "$COLLECTAGENT_ROOT/etc/app.conf"', watch="packages")
     server.hook("20-restart", RESTART, watch="/etc/app.conf")
     sandbox.metadata = {"completion-handle": sandbox.new_handle()}
     server.once()
-    assert ("has drifted" in sandbox.signals[0].reason) == (policy == "report")
-    assert (server.path("serving").read_text() == "ours") == (policy == "repair")
+    assert (heard(sandbox), server.path("serving").read_text()) == (["SUCCESS"], "ours")
 
 
 def test_a_file_that_keeps_drifting_is_left_alone_and_others_are_still_repaired(server, site):

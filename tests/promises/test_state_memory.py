@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from collectagent.core.records import Cursor, Reading, State
 from collectagent.errors import StateError
 from collectagent.state.disk import FORMAT, content_of
-from collectagent.state.records import Cursor, Reading, State
+from collectagent.state.layout import state_to_json
 from collectagent.state.store import Store
 
 
@@ -23,7 +24,7 @@ def store(tmp_path):
     [
         lambda state: state.owed.append("handle"),
         lambda state: state.sources["cfn"].memo["seen"].append("2"),
-        lambda state: state.cursors["10-app"].attempted.append("snapshot"),
+        lambda state: state.cursors["10-app"].memo.update(seen=1),
         lambda state: state.sources.update(cfn=state.sources.pop("cfn")),
     ],
     ids=["a list", "a memo", "a cursor", "the order of the sources"],
@@ -33,14 +34,14 @@ def test_an_edit_in_place_is_saved(store, edit):
     store.save(state)
     edit(state)
     store.save(state)
-    assert Store(store.directory).load().to_json() == state.to_json()
+    assert state_to_json(Store(store.directory).load()) == state_to_json(state)
 
 
 def test_an_unchanged_state_equals_its_file_so_that_saving_it_needs_no_seal(store):
     state = store.load()
     state.deployments, state.cursors["templates"] = {"an-id": "setup"}, Cursor()
     store.save(state)
-    assert store.load().to_json() == content_of((store.directory / "state.json").read_bytes())
+    assert state_to_json(store.load()) == content_of((store.directory / "state.json").read_bytes())
 
 
 def test_an_edit_that_was_not_saved_is_forgotten(store):

@@ -28,7 +28,7 @@ def join(group, monkeypatch):
     with contextlib.ExitStack() as stack:
 
         def make(*urls, **settings):
-            rollout = Rollout(urls, **{"group": group, "timeout": 30, **settings})
+            rollout = Rollout(etcd=urls, **{"group": group, "timeout": 30, **settings})
             return stack.enter_context(contextlib.closing(open_lock(defaults(), rollout, None)))
 
         yield make

@@ -1,8 +1,10 @@
 import json
+from contextlib import closing
 
 import pytest
 
 from collectagent.testing.sandbox import HANG_UP
+from tests.rollout.others import Others
 
 
 @pytest.fixture
@@ -11,23 +13,31 @@ def member(bare_server, etcd, group):
     return bare_server
 
 
-def test_it_shows_the_holders_and_frees_one(member, etcd, group, join):
+def test_it_shows_the_holders_and_frees_one(member, etcd, group):
     assert member.run("rollout").stdout == f"group {group}: 0 of 3 slots taken\n"
-    join(etcd.url, at_once=3).take("server-1", "hook 20-web")
-    join(etcd.url, at_once=2).take("gone", "exit 1\n\x1b[2J", failed=True)
-    head, own, other = member.run("rollout").stdout.splitlines()
+    with closing(Others(etcd.url, group, 3)) as one, closing(Others(etcd.url, group, 2)) as two:
+        one.take("server-1", "hook 20-web", version="v2", phase="applying")
+        two.take("gone", "exit 1\n\x1b[2J", failed=True, blame={"v1": "it gave 502"})
+    head, own, spoke, other, _, version, verdict = member.run("rollout").stdout.splitlines()
+    assert spoke.startswith("    applying, and last spoke ")
+    assert version == "version v2: passed by 0 servers"
+    assert verdict == "gone has rejected version v1: it gave 502"
     assert head.endswith("2 of 2 slots taken (at_once is 3 here, but a holder's is 2)")
     assert own.startswith("  this server: server-1 holds a slot since 20")
-    assert other.endswith(r"UTC and has failed: exit 1\n\x1b[2J")
+    assert other.endswith(r"UTC and has failed: exit 1 | \x1b[2J")
 
     assert "freed the slot of gone" in member.run("rollout", "release", "-v", "gone").stdout
     assert "-a holds no slot" in member.run("rollout", "release", "--", "-a", expect=2).stderr
     shown = json.loads(member.run("rollout", "--json").stdout)
-    assert shown["holders"][0].pop("since").endswith("Z")
+    assert all(shown["holders"][0].pop(key).endswith("Z") for key in ("since", "spoke"))
+    assert [shown["holders"][0].pop(key) for key in ("version", "phase")] == ["v2", "applying"]
     assert shown == {
         "group": group,
         "at_once": 3,
         "instance": "server-1",
+        "version": "v2",
+        "passed": 0,
+        "rejections": [],
         "holders": [{"id": "server-1", "doing": "hook 20-web", "failed": False, "at_once": 3}],
     }
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from collectagent.core.records import Signal
 from collectagent.signals import bodies, handles
-from collectagent.state.records import Signal
 from tests.signals.test_handles import CURL, LOGIN, S3, SEEDED, SIGNAL, SWIFT, WAIT
 
 QUEUE = {**LOGIN, "queue_id": "q"}

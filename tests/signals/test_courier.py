@@ -3,10 +3,9 @@ import socket
 import pytest
 
 from collectagent.cloud.client import Cloud
+from collectagent.core.records import BY_HAND, Signal
 from collectagent.signals import handles
 from collectagent.signals.courier import MOST_SERVER_ERRORS, Courier
-from collectagent.signals.outbox import BY_HAND
-from collectagent.state.records import Signal
 from collectagent.testing.sandbox import HANG_UP, Reply
 
 KINDS = ["aws", "s3", "swift", "token", "cfn", "heat", "zaqar"]

@@ -5,10 +5,10 @@ import math
 import pytest
 
 from collectagent.config.settings import defaults
+from collectagent.core.records import Signal
 from collectagent.signals import postman
 from collectagent.signals.courier import Courier
 from collectagent.signals.postman import Postman
-from collectagent.state.records import Signal
 from collectagent.state.store import Store
 from collectagent.system.control import Control
 from collectagent.testing.sandbox.messages import Reply

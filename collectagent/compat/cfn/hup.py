@@ -9,23 +9,20 @@ from pathlib import Path
 
 from collectagent.agent.cycle import Agent, Mode
 from collectagent.agent.run import converge
-from collectagent.agent.schedule import Outcome
 from collectagent.compat.cfn import hup_daemon, options
 from collectagent.compat.cfn.connection import Connection
 from collectagent.compat.cfn.hup_setup import HupSetup
 from collectagent.compat.cfn.logs import of_hup
 from collectagent.config.loader import Loader
+from collectagent.core.status import Status
 from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.system.control import Control
 from collectagent.system.log import log
 
 
-class _OnePass(Agent):
-    def cycle(self, *, poll: bool = True) -> Outcome:
-        """A resource that is being changed is left to the next pass."""
-        outcome = super().cycle(poll=poll)
-        held = outcome.exit == Exit.NOT_READY and not outcome.locked
-        return outcome._replace(waiting_for="") if held else outcome
+def _is_worth_waiting(status: Status) -> bool:
+    """A resource that is being changed is left to the next pass."""
+    return status.exit != Exit.NOT_READY
 
 
 def main(argv: list[str], state_dir: str | None = None) -> int:
@@ -79,7 +76,7 @@ def _run_with_log(given: Values, state_dir: str | None, patience: float) -> int:
             log.setLevel(logging.DEBUG)
         if not one_pass:
             return hup_daemon.run(setup, None if given.foreground else file)
-        status = converge(_OnePass(setup, Control(), Mode(once=True)), patience)
+        status = converge(Agent(setup, Control(), Mode(once=True)), patience, _is_worth_waiting)
         return status if status > 128 else 0  # Scripts rely on 0 even after a failure.
     except AgentError as error:
         log.handlers = [file or logging.NullHandler()]  # The caller prints it.

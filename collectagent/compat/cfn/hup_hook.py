@@ -6,6 +6,7 @@ import json
 import os
 import pwd
 import shlex
+from collections.abc import Collection
 from typing import Any
 
 from collectagent.compat.cfn import heat_cache, hup_services
@@ -14,12 +15,13 @@ from collectagent.compat.cfn.hup_paths import plain_time
 from collectagent.compat.cfn.options import IN_ACTION
 from collectagent.compat.setup import without_not_ready
 from collectagent.config.settings import Settings
+from collectagent.core.facts import Ending, StepFacts, Task
+from collectagent.core.records import Cursor
 from collectagent.metadata.document import Document, as_text, canonical
-from collectagent.state.records import Cursor
+from collectagent.state.snapshots import Snapshots
 from collectagent.state.workspace import Workspace
 from collectagent.steps.hooks import Hook
-from collectagent.steps.launcher import Launcher
-from collectagent.steps.step import Ending, Scene, Task, View
+from collectagent.steps.launcher import Launcher, View
 from collectagent.system.control import SYSTEMD_VARIABLES
 from collectagent.system.host import system_path
 from collectagent.system.log import log
@@ -31,8 +33,6 @@ _LONGEST_VARIABLE = 128 * 1024  # The kernel's limit, with the name, the `=` and
 
 
 class HupHook(Hook):
-    in_line = False
-
     def __init__(self, action: Action, settings: Settings) -> None:
         super().__init__(
             action.name,
@@ -51,23 +51,28 @@ class HupHook(Hook):
             stored = {}  # The real tool stores null for metadata that is empty.
         return None if stored is None else {key: stored}
 
-    def assess(self, cursor: Cursor, scene: Scene) -> Task:
-        task = super().assess(cursor, scene)
-        if not task.reason:
-            return task
-        if self._action.key not in scene.view.document:  # Its resource is being changed.
-            is_unfinished = cursor.attempted or not cursor.applied
-            return task._replace(held="its resource") if is_unfinished else Task(self, cursor)
-        return task if self._fires(task, scene) else task._replace(idle=True, wait=0)
+    def facts(
+        self, cursor: Cursor, newest: View, offered: Collection[str], snapshots: Snapshots
+    ) -> StepFacts:
+        facts = (
+            super().facts(cursor, newest, offered, snapshots)._replace(in_line=False, eager=True)
+        )
+        if not (newest.snapshot in facts.behind or cursor.attempted or cursor.asked):
+            return facts
+        return self._if_due(facts, cursor, newest, snapshots)
 
-    def pause(self, cursor: Cursor, settings: Settings) -> float:
-        return min(super().pause(cursor, settings), settings.polling_interval)
+    def _if_due(
+        self, facts: StepFacts, cursor: Cursor, view: View, snapshots: Snapshots
+    ) -> StepFacts:
+        if self._action.key not in view.document:  # Its resource is being changed.
+            return facts._replace(waits_for="its resource")
+        return facts._replace(idle=not self._fires(cursor, view, snapshots))
 
     def ending(self, result: Result, last_words: str, space: Workspace) -> Ending:
         return without_not_ready(super().ending(result, last_words, space), result, last_words)
 
-    def _fires(self, task: Task, scene: Scene) -> bool:
-        old, new = self._values(task, scene)
+    def _fires(self, cursor: Cursor, view: View, snapshots: Snapshots) -> bool:
+        old, new = self._values(cursor, view, snapshots)
         if old is None:
             events = {"post.add", "post.update"} if self._heat else {"post.add"}
             events = set() if new is None else events
@@ -75,17 +80,17 @@ class HupHook(Hook):
             events = {"post.remove"}
         else:
             # A failed run may have applied part of a value that has since been rolled back.
-            changed = canonical(old) != canonical(new) or task.reason == "retry"
+            changed = canonical(old) != canonical(new) or bool(cursor.attempted)
             events = {"post.update"} if changed else set()
         return bool(events & self._action.triggers)
 
-    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
-        command = super().command(task, scene, launcher, space)
+    def command(self, task: Task, view: View, launcher: Launcher, space: Workspace) -> Command:
+        command = super().command(task, view, launcher, space)
         names = [f"CFN_{age}_{self._action.place.kind}" for age in ("OLD", "NEW")]
         unset = [*names, *(f"{name}_FILE" for name in names), *SYSTEMD_VARIABLES]
         env = {name: value for name, value in os.environ.items() if name not in unset}
         env |= {**command.env, IN_ACTION: self.name}
-        for name, value in zip(names, self._values(task, scene)):
+        for name, value in zip(names, self._values(task.cursor, view, launcher.store.snapshots)):
             if value is not None:
                 env |= self._variables(name, value, space)
         argv = command.argv
@@ -94,9 +99,9 @@ class HupHook(Hook):
             argv = argv if self._heat else (_shell_of(user), *argv[1:])
         return command._replace(argv=argv, env=env, unset=unset, cwd=None)
 
-    def _values(self, task: Task, scene: Scene) -> tuple[Any, Any]:
-        previous = task.cursor.applied and scene.recall(task.cursor.applied)
-        return (previous or {}).get(self._action.key), scene.view.document[self._action.key]
+    def _values(self, cursor: Cursor, view: View, snapshots: Snapshots) -> tuple[Any, Any]:
+        previous = cursor.applied and snapshots.get(cursor.applied, hold=False)
+        return (previous or {}).get(self._action.key), view.document[self._action.key]
 
     def _variables(self, name: str, value: Any, space: Workspace) -> dict[str, str]:
         data = as_text(value).encode(errors="backslashreplace")
@@ -113,16 +118,16 @@ class RestartHook(HupHook):
     def inherited(self, view: View) -> None:
         return None
 
-    def assess(self, cursor: Cursor, scene: Scene) -> Task:
-        task = Hook.assess(self, cursor, scene)
-        is_stopped = scene.view.document.get(self._action.key)
-        return task if is_stopped else task._replace(idle=True, wait=0)
+    def _if_due(
+        self, facts: StepFacts, cursor: Cursor, view: View, snapshots: Snapshots
+    ) -> StepFacts:
+        return facts._replace(idle=not view.document.get(self._action.key))
 
-    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
+    def command(self, task: Task, view: View, launcher: Launcher, space: Workspace) -> Command:
         if self._action.command:
-            return super().command(task, scene, launcher, space)
-        command = Hook.command(self, task, scene, launcher, space)
-        names = scene.view.document[self._action.key]["stopped"]
+            return super().command(task, view, launcher, space)
+        command = Hook.command(self, task, view, launcher, space)
+        names = view.document[self._action.key]["stopped"]
         starts = (f"{shlex.join(hup_services.command('start', n))} || status=$?" for n in names)
         return command._replace(
             argv=("/bin/sh", "-c", "; ".join(["status=0", *starts, "exit $status"]))

@@ -14,10 +14,10 @@ from collectagent.compat.cfn.hup_hook import hook_for
 from collectagent.compat.cfn.hup_source import HANDLE, HupSource
 from collectagent.compat.setup import DropInSetup
 from collectagent.config.settings import Settings
+from collectagent.core.records import State
 from collectagent.errors import ConfigError
 from collectagent.metadata.document import digest
 from collectagent.sources.source import Source
-from collectagent.state.records import State
 from collectagent.steps.hooks import Hook
 from collectagent.system.host import system_path
 

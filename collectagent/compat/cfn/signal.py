@@ -17,12 +17,12 @@ from collectagent.cloud.route import Route
 from collectagent.compat.cfn import options
 from collectagent.compat.cfn.connection import Connection
 from collectagent.config.settings import Settings
+from collectagent.core.records import BY_HAND, Delivery, Signal
 from collectagent.errors import AgentError, ConfigError, Unavailable
 from collectagent.signals import direct, handles
 from collectagent.signals.courier import Courier
 from collectagent.signals.handles import Handle
-from collectagent.signals.outbox import BY_HAND, address
-from collectagent.state.records import Delivery, Signal
+from collectagent.signals.outbox import address
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
 from collectagent.system import host

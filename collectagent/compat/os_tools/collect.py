@@ -9,7 +9,6 @@ from pathlib import Path
 from collectagent.agent.collect import Collector, NoSource, explain
 from collectagent.agent.cycle import Agent, Mode
 from collectagent.agent.run import converge, serve
-from collectagent.agent.schedule import Outcome
 from collectagent.cloud.client import Cloud
 from collectagent.compat.os_tools import collectors, entries, logs
 from collectagent.compat.os_tools.cache import Cache
@@ -19,11 +18,11 @@ from collectagent.compat.os_tools.options import parse_arguments
 from collectagent.compat.os_tools.translation import IniLoader
 from collectagent.compat.setup import DropInSetup
 from collectagent.config.settings import Settings
+from collectagent.core.records import State
 from collectagent.errors import AgentError, ConfigError, Exit, Unavailable
 from collectagent.metadata.document import Document
 from collectagent.sources.catalog import make_source
 from collectagent.sources.source import Source
-from collectagent.state.records import State
 from collectagent.state.store import Store
 from collectagent.state.workspace import Workspace
 from collectagent.system.control import Control
@@ -92,13 +91,6 @@ class OsSetup(DropInSetup):
         return Cache(Path(self.loader.configuration[option]))
 
 
-class _OnePass(Agent):
-    def cycle(self, *, poll: bool = True) -> Outcome:
-        """It waits for nothing but a service that is in the middle of its own cycle."""
-        self.last = super().cycle(poll=poll)
-        return self.last if self.last.locked else self.last._replace(waiting_for="")
-
-
 def main(argv: list[str], state_dir: str | None = None) -> int:
     arguments = parse_arguments(argv)
     set_up()
@@ -122,12 +114,12 @@ def main(argv: list[str], state_dir: str | None = None) -> int:
 
 
 def _one_pass(setup: OsSetup, control: Control, *, force: bool) -> int:
-    agent = _OnePass(setup, control, Mode(once=True, force=force))
+    agent = Agent(setup, control, Mode(once=True, force=force))
     inside = Workspace.enclosing()
     if inside and inside.path.parent == agent.store.runs:
         raise ConfigError("the command must not start os-collect-config, which is waiting for it")
-    status = converge(agent, _LONGEST_WAIT_FOR_LOCK)
-    if control.stopping or agent.last.locked or not setup.command:
+    status = converge(agent, _LONGEST_WAIT_FOR_LOCK, lambda _: False)  # Only for a service.
+    if control.stopping or not setup.command:
         return status
     if (result := setup.command.result) and result.problem:
         return result.status % 256 or 1

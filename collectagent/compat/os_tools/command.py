@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from collectagent.compat.os_tools import entries
 from collectagent.compat.os_tools.cache import APPLIED, Cache
 from collectagent.compat.setup import without_not_ready
 from collectagent.config.settings import REMOTE_SOURCES, Settings
+from collectagent.core.facts import Ending, StepFacts, Task
+from collectagent.core.records import Cursor
 from collectagent.errors import AgentError, StateError
 from collectagent.metadata.document import Document, digest
-from collectagent.state.records import Cursor
+from collectagent.state.snapshots import Snapshots
 from collectagent.state.workspace import Workspace
 from collectagent.steps.hooks import Hook
-from collectagent.steps.launcher import Launcher
-from collectagent.steps.step import Ending, Scene, Task, View
+from collectagent.steps.launcher import Launcher, View
 from collectagent.system.files import explain
 from collectagent.system.log import log
 from collectagent.system.process import Command, Result
@@ -50,30 +51,33 @@ class ChangeCommand(Hook):
         applied = self._cache.entries(keys, APPLIED)
         return entries.compose(applied) if applied and not lost else None
 
-    def assess(self, cursor: Cursor, scene: Scene) -> Task:
-        task, view = super().assess(cursor, scene), scene.view
-        if not task.reason:
-            return task
-        keys = [entry.key for entry in entries.listed(view.documents)]
-        if task.reason == "first" and not keys:
-            return task._replace(held="any metadata")
-        maybe_done = task.reason in ("change", "edited") and keys == self._cache.keys()
-        return task._replace(idle=maybe_done and digest(self.inherited(view)) == view.snapshot)
+    def facts(
+        self, cursor: Cursor, newest: View, offered: Collection[str], snapshots: Snapshots
+    ) -> StepFacts:
+        facts = super().facts(cursor, newest, offered, snapshots)
+        is_due = newest.snapshot in facts.behind or cursor.fingerprint != self.fingerprint
+        if not is_due or cursor.attempted or cursor.asked:
+            return facts
+        keys = [entry.key for entry in entries.listed(newest.documents)]
+        if not cursor.applied:
+            return facts._replace(waits_for="" if keys else "any metadata")
+        is_done = keys == self._cache.keys() and digest(self.inherited(newest)) == newest.snapshot
+        return facts._replace(idle=is_done)
 
-    def run(self, task: Task, scene: Scene, launcher: Launcher) -> Ending:
+    def run(self, task: Task, view: View, launcher: Launcher) -> Ending:
         self.result = None
-        ending = super().run(task, scene, launcher)
+        ending = super().run(task, view, launcher)
         if self.result:
-            self._update_cache(self.result, scene.view)
-        return ending
+            self._update_cache(self.result, view)
+        return ending._replace(fingerprint=self.fingerprint)
 
     def ending(self, result: Result, last_words: str, space: Workspace) -> Ending:
         self.result = result
         return without_not_ready(super().ending(result, last_words, space), result, last_words)
 
-    def command(self, task: Task, scene: Scene, launcher: Launcher, space: Workspace) -> Command:
-        command = super().command(task, scene, launcher, space)
-        listed = entries.listed(scene.view.documents)
+    def command(self, task: Task, view: View, launcher: Launcher, space: Workspace) -> Command:
+        command = super().command(task, view, launcher, space)
+        listed = entries.listed(view.documents)
         try:
             self._cache.store(listed)
         except OSError as error:
