@@ -98,6 +98,7 @@ def _name(kind, arguments, kinds):
     if kind == "open" and not arguments[2] & os.O_CREAT:
         return None
     name = str(arguments[1 if kind in ("rename", "symlink") else 0])
+    name = re.sub(r"^/proc/self/fd/\d+", lambda directory: os.readlink(directory[0]), name)
     if kind != "unlink":
         return name
     # A run's scratch files are removed by their bare names, and nothing depends on them.
