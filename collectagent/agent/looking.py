@@ -66,11 +66,17 @@ class Look:
 
 def look(loader: Loader) -> Look:
     """With the settings and the steps of the agent that last ran here."""
-    store = Store(loader.local.state_dir, writable=False)
-    stored = store.load()
+    stored = peek(loader)
     if stored.sources and not stored.options:
-        return Look(_Recorded(loader, store))
+        return Look(_Recorded(loader))
     return Look(Setup(as_last_run(loader, stored)))
+
+
+def peek(loader: Loader) -> State:
+    """The stored state. Whoever opens it next warns of any damage."""
+    store = Store(loader.local.state_dir, writable=False)
+    store.disk.warned = True
+    return store.load()
 
 
 def standing(loader: Loader) -> tuple[State, Facts, Status]:
@@ -78,7 +84,7 @@ def standing(loader: Loader) -> tuple[State, Facts, Status]:
     try:
         return look(loader).decide()
     except ConfigError as error:
-        seen = Look(_Recorded(loader, Store(loader.local.state_dir, writable=False)))
+        seen = Look(_Recorded(loader))
         seen.state.problem = str(error)
         return seen.decide()
 
@@ -142,9 +148,9 @@ class _RecordedStep(Step):
 class _Recorded(Setup):
     """For steps that only their agent can find, such as a drop-in's: it goes by their cursors."""
 
-    def __init__(self, loader: Loader, store: Store) -> None:
+    def __init__(self, loader: Loader) -> None:
         super().__init__(loader)
-        self._store, self._state = store, store.load()
+        self._store, self._state = Store(loader.local.state_dir, writable=False), peek(loader)
 
     def settings(self, state: State) -> Settings:
         deployments = self.local.deployments._replace(enabled=state.runs_deployments)

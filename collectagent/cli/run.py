@@ -6,7 +6,7 @@ import argparse
 
 from collectagent.agent.cycle import Agent, Mode
 from collectagent.agent.detach import detach
-from collectagent.agent.looking import as_last_run
+from collectagent.agent.looking import as_last_run, peek
 from collectagent.agent.run import converge, serve
 from collectagent.agent.setup import Setup
 from collectagent.cli import options
@@ -15,7 +15,6 @@ from collectagent.cli.options import UsageError
 from collectagent.config import values
 from collectagent.errors import ConfigError
 from collectagent.signals.outbox import parse_for_completion
-from collectagent.state.store import Store
 from collectagent.system.control import Control
 
 
@@ -28,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
         mode = Mode(after_cloud_init=True)
     loader = options.loader(arguments)
     if mode.once:  # As `status` does, or it would report on other hooks than the last agent's.
-        loader = as_last_run(loader, Store(loader.local.state_dir, writable=False).load())
+        loader = as_last_run(loader, peek(loader))
     agent = Agent(Setup(loader), Control(), mode)
     agent.setup.hooks(agent.settings)  # A mistyped directory is refused before anything waits.
     if mode.dry:

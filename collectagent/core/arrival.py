@@ -32,7 +32,7 @@ def arrive(state: State, found: Arrival, mode: Mode) -> tuple[State, list[Effect
     state, effects = _claim(state.copy(), found, mode)
     effects += _heed_boot_data(state, found)
     if mode.looking:
-        return state, []
+        return state, [effect for effect in effects if not isinstance(effect, Say)]
     _require_the_same_steps(state, found)
     state.options = dict(found.options)
     if not mode.once:

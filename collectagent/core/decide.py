@@ -67,6 +67,8 @@ def decide(before: State, facts: Facts) -> Decision:
     if strangers:
         own = {key: s for key, s in facts.signals.items() if key not in strangers}
         facts = facts._replace(signals=own)
+    if facts.mode.dry and TEMPLATES in facts.runs:  # It has only imagined the files.
+        facts = facts._replace(drift={})
     effects: list[Effect] = [*map(Withdraw, strangers)]
     if not facts.on_offer:
         return _without_data(state, facts, effects)

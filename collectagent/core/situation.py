@@ -125,7 +125,8 @@ class Situation:
         """A rollback that can be finished is finished first."""
         state = self.state
         is_lost = not self.facts.on_offer.get(state.in_force.snapshot)
-        return bool(self.news) and (state.phase is Phase.REJECTED or self.is_stalled or is_lost)
+        is_stuck = is_lost or self.is_stalled or any(task.held == TURN for task in self.steps)
+        return bool(self.news) and (state.phase is Phase.REJECTED or is_stuck)
 
     @property
     def must_run_checks(self) -> bool:

@@ -63,7 +63,7 @@ class Templates(Step):
         """How a run would end. Its events are the files that it would write."""
         try:
             files = self._wanted(task, view, launcher)
-            wanted = [file for file in files if file.name not in task.spared]
+            wanted = _ours(task, files)
             if judge:
                 timeout = view.settings.hook_timeout
                 stale = templates.judge(wanted, control=launcher.control, timeout=timeout)
@@ -87,7 +87,7 @@ class Templates(Step):
         try:
             files = self._wanted(task, view, launcher)
             written = templates.commit(
-                [file for file in files if file.name not in task.spared],
+                _ours(task, files),
                 remember=remember,
                 control=launcher.control,
                 timeout=view.settings.hook_timeout,
@@ -100,7 +100,7 @@ class Templates(Step):
             failure = _failure(error, launcher)
             return failure._replace(files=None if files is None else _digests(task, files))
         _log("rendered", written)
-        ours = [file for file in files if file.name not in task.spared]
+        ours = _ours(task, files)
         memo = {
             "marks": _spared(task, "marks")
             | {f.name: templates.mark_on_disk(f.target) for f in ours},
@@ -225,6 +225,12 @@ def _keep_what_is_not_ours(images: Sequence[Rendered], task: Task, launcher: Lau
 def _digests(task: Task, files: Sequence[Rendered]) -> dict[str, str]:
     rendered = {file.name: file.digest for file in files}
     return digests_of(task.cursor.files) if task.stored else rendered
+
+
+def _ours(task: Task, files: Sequence[Rendered]) -> list[Rendered]:
+    """A file that keeps drifting is left alone only until there is something new to write."""
+    last = digests_of(task.cursor.files)
+    return [f for f in files if f.name not in task.spared or f.digest != last.get(f.name)]
 
 
 def _spared(task: Task, marks: str) -> dict[str, str]:

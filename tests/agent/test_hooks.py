@@ -102,7 +102,7 @@ def test_a_failure_holds_back_later_hooks_and_a_rollback_repairs_it(server, sand
     server.once()
     undo = {"path": "rabbit.port", "kind": "changed", "old": 1, "new": 5672}
     assert server.ran == ["10-picky", "20-later", "10-picky", "10-picky", "20-later"]
-    assert server.runs[-1] == ["10-picky", "retry", [undo]]
+    assert server.runs[-2] == ["10-picky", "retry", [undo]]
 
 
 def test_exit_75_is_asked_again_and_later_hooks_wait(server, sandbox):

@@ -59,7 +59,7 @@ def agent(server, file, monkeypatch):
     monkeypatch.setenv("COLLECTAGENT_ROOT", str(server.root))
     agent = Agent(Setup(Loader()), Control())
     yield agent
-    agent.close()
+    agent.server.close()
 
 
 def test_each_part_of_a_report_has_its_metric():
@@ -77,6 +77,8 @@ def test_each_part_of_a_report_has_its_metric():
     assert found.pop(f'info{{version="{metrics.__version__}"}}')
     assert found == {
         "converged": 0,
+        "drained": 0,
+        'phase{phase="steady"}': 1,
         'trouble{kind="rollback",name="",status="in force"}': 1,
         MADE: 1000,
         EXPIRY: 1120,
@@ -166,7 +168,9 @@ def test_a_file_that_cannot_be_written_stops_nothing(server, agent, file, caplog
     elsewhere = server.path("/missing/collectagent.prom")
     server.configure(metrics_file=str(elsewhere))
     agent.reload()
-    assert [agent.cycle().exit for _ in range(2)] == [0, 0]
+    for _ in range(2):
+        agent.cycle()
+        assert agent.status.exit == 0
     [warning] = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert warning == f"cannot write metrics_file {elsewhere}: No such file or directory"
     assert not file.exists()
@@ -202,6 +206,7 @@ def test_the_kit_and_a_drop_in_write_none(agent, file):
         kit.configure(metrics_file=file)
         kit.run({"a": 1})
     drop_in = Agent(DropInSetup(Loader()), Control())
-    assert drop_in.cycle().exit == 0
-    drop_in.close()
+    drop_in.cycle()
+    assert drop_in.status.exit == 0
+    drop_in.server.close()
     assert not file.exists()

@@ -45,5 +45,5 @@ def test_a_path_that_flips_is_named_with_the_line_that_ignores_it(server, sandbo
         sandbox.metadata = {"build": {"stamp": number % 2}}
     advice = "build.stamp flips back and forth: if it should run no hook, add the setting "
     advice += "`ignore: [build.stamp]`"
-    assert advice in agent.log()
+    eventually(lambda: advice in agent.log())
     assert advice in server.run("status", expect=None).stdout

@@ -24,7 +24,7 @@ def agent(server, monkeypatch):
     monkeypatch.setattr(store, "_MOST_UNLISTED_MARKERS", 3)
     agent = Agent(Setup(Loader()), Control())
     yield agent
-    agent.close()
+    agent.server.close()
 
 
 def growth(server, step):

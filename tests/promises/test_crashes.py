@@ -17,7 +17,9 @@ from tests.promises.story import Story
 
 def test_a_kill_before_any_effect_loses_no_change_and_no_signal(server, sandbox):
     story = Story(server, sandbox, ["templates", "deployment"])
-    struck = "\n".join(story.kill_at_every_effect("before"))
+    # What is tidied away differs from update to update, so counting all effects can skip a request.
+    requests = story.kill_at_every_effect("before", ["send"])
+    struck = "\n".join([*story.kill_at_every_effect("before"), *requests])
     for effect in (
         *("send GET", "send PUT", "send POST", "send body", "spawn", "unlink", "state.json"),
         *("app.conf", "05-reload", "/scripts/", "/outbox/", "/deployments/", "/history/"),

@@ -74,7 +74,7 @@ def test_a_long_deployment_does_not_blind_the_agent(server, sandbox, policy):
     server.start()
     pid = pid_in(server.path("pid"))
     sandbox.metadata = {"version": 2, "deployments": [deployment(sandbox, "corrected", "true")]}
-    eventually(lambda: server.run("get", "version", expect=None).stdout == "2\n")
+    eventually(lambda: "added version" in server.run("history").stdout)
     if policy == "finish":
         wait_for_polls(sandbox, 1)
         assert (is_running(pid), sandbox.signals) == (True, [])

@@ -60,12 +60,12 @@ def test_no_change_is_lost(server, sandbox):
     sandbox.metadata = {"port": 1}
     server.once()
     undo = [{"path": "port", "kind": "changed", "old": 2, "new": 1}]
-    assert server.runs[3:] == [["10-app", "retry", undo]]
+    assert server.runs[3:] == [["10-app", "retry", undo], ["20-later", "retry", []]]
 
     sandbox.metadata = {"port": 3}
     server.once(fault=("kill", 1, "before", ["spawn"]), expect=-signal.SIGKILL)
     server.once()
-    assert server.ran[4:] == ["10-app", "20-later"]
+    assert server.ran[5:] == ["10-app", "20-later"]
     assert server.runs[-1][2] == [{"path": "port", "kind": "changed", "old": 1, "new": 3}]
 
 

@@ -74,7 +74,7 @@ def test_one_slot_covers_every_kind_of_step(group, etcd):
 
     group.publish(**init("one"))
     first_boot(a)
-    assert etcd.requests == 0
+    assert (etcd.requests, etcd.keys) == (1, {})  # It only asks whether its version is rejected.
     group.publish(web="two", **init("two"))
     a.once()
     assert steps(a, "a") == ["10-prepare", "cfn-init", "file", "20-web", "health"]
@@ -164,6 +164,7 @@ def test_etcd_is_never_asked_without_a_change_to_make(group, sandbox, etcd):
     hook(a, "10-mount", on="boot")
     group.publish(web={"port": 80, "seen": 1})
     first_boot(a)
+    at_first_boot = etcd.connections
     for update in ({}, {"web": {"port": 80, "seen": 2}}, {"unwatched": 1}):
         group.publish(**update)
         a.once()
@@ -178,7 +179,7 @@ def test_etcd_is_never_asked_without_a_change_to_make(group, sandbox, etcd):
     a.start()
     wait_for_polls(sandbox)
     a.run("status")
-    assert etcd.connections == 0
+    assert etcd.connections == at_first_boot
 
 
 def test_a_script_runs_while_the_hooks_wait(group, sandbox, others):
@@ -186,11 +187,12 @@ def test_a_script_runs_while_the_hooks_wait(group, sandbox, others):
     others.take("other", "")
     group.publish(web="two", deployments=[deployment(sandbox, "setup", script("script"))])
     a.once(timeout=0, expect=NOT_READY)
-    assert (steps(a, "other"), sandbox.signals[-1].handle) == (["script"], "setup")
+    assert (steps(a, "other"), sandbox.signals[-1].handle) == (["script", "health"], "setup")
 
 
 def test_a_server_that_reboots_before_its_turn_comes_up_without_the_change(group, others):
-    a = group.member("a", booted=False)
+    # After a reboot, the holder has been silent for as long as this machine has been up.
+    a = group.member("a", booted=False, rollout={**group.rollout, "fail_after": "8000h"})
     a.write(TEMPLATE, "{{web}}")
     hook(a, "10-mount", "collectagent get web > mounted", on="boot")
     hook(a, "30-start", on="boot, change")
@@ -274,6 +276,7 @@ def test_a_server_that_is_stopped_as_it_takes_a_slot_gives_it_back(group, etcd):
 def test_a_file_gets_its_turn_though_every_poll_brings_other_data(group, sandbox, etcd):
     a = group.member("a", booted=False)
     a.write(TEMPLATE, "{{port}}")
+    group.publish(port=1)
     first_boot(a)
     clock = itertools.count()
     sandbox.intercept = lambda *_: sandbox.metadata.update(port=2, now=next(clock))
@@ -347,7 +350,7 @@ def test_a_long_wait_is_warned_of_before_the_handle_expires(group, sandbox, othe
     assert "expire" not in must_wait(a)
     store = Store(a.state)
     state = store.load()
-    state.slots[0].at -= 601
+    state.slots = [slot._replace(at=slot.at - 601) for slot in state.slots]
     store.save(state)
     assert "has waited over 10 minutes for its turn" in must_wait(a)
     assert "has waited over 10 minutes" in a.status()["warnings"][0]
@@ -480,10 +483,15 @@ def test_the_smallest_at_once_wins(group, etcd):
         for name, at_once in {"a": 2, "b": 1, "c": 3}.items()
     )
     d = group.member("d", rollout={**group.rollout, "at_once": 3})
-    group.publish(web="broken")
-    a.once(expect=FAILED)
+    pioneers = [group.member(name) for name in "ef"]
+    group.publish(web="two")
+    for server in pioneers:  # After two passes, only `at_once` is a limit.
+        server.once()
+    for server in (a, c):
+        hook(server, "30-slow", "exit 75")
+    a.once(timeout=0, expect=NOT_READY)
     must_wait(b)
-    c.once(expect=FAILED)
+    c.once(timeout=0, expect=NOT_READY)
     must_wait(d)
     assert list(etcd.holders) == ["a", "c"]
 
@@ -497,7 +505,7 @@ def test_a_clone_of_a_holder_neither_uses_nor_frees_its_slot(group, etcd):
     group.publish(web="two")
     asked = etcd.requests
     clone.once()
-    assert (steps(clone, "a"), etcd.requests) == (["20-web", "health"], asked)
+    assert (steps(clone, "a"), etcd.requests) == (["20-web", "health"], asked + 1)
     group.publish(web="three")
     must_wait(clone)
 
@@ -554,7 +562,10 @@ def test_a_change_of_the_rollout_takes_its_turn_under_the_old_one(group, etcd, a
         assert (steps(b, "b"), etcd.holders) == (["20-web", "health"], {})
         others.take("other", "")
         group.publish(web="three")
-        b.once(timeout=0)
+        if "at_once" in (altered or ()):  # It is in force, though the first to try is alone.
+            assert b.run("rollout").stdout.startswith("group web: 1 of 9 slots taken")
+        else:
+            b.once(timeout=0)
 
 
 def test_a_change_that_brings_the_rollout_takes_its_turn(group, others):
@@ -631,7 +642,7 @@ def test_a_slot_that_a_restore_revives_holds_the_group_until_it_is_released(grou
 
 
 def test_once_beside_the_service_shares_its_slot(group, etcd, others):
-    a = group.member("a")
+    a = group.member("a", on_failure="retry")
     others.take("other", "")
     service = a.start()
     group.publish(web="broken")

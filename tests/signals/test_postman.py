@@ -29,6 +29,11 @@ def outbox(tmp_path):
     carrier.close()
 
 
+def post(outbox, signal):
+    outbox.put(signal.key, signal)
+    return signal.key
+
+
 def letter(sandbox, **fields):
     return Signal(sandbox.new_handle(), "key", "label", "me", True)._replace(**fields)
 
@@ -36,28 +41,27 @@ def letter(sandbox, **fields):
 def test_a_delivery_does_not_overwrite_a_newer_signal(outbox, sandbox, tmp_path):
     older = letter(sandbox, reason="older")
     newer = older._replace(success=False, reason="newer")
-    outbox.put("a", older)
-    sandbox.on_signal = lambda _: Store(tmp_path).outbox.put("a", newer)
+    key = post(outbox, older)
+    sandbox.on_signal = lambda _: post(Store(tmp_path).outbox, newer)
     sandbox.intercept = lambda request, _: Reply(503) if b"newer" in request.body else None
     outbox.deliver()
-    assert (outbox.get("a").reason, outbox.get("a").status) == ("newer", "pending")
+    assert (outbox.get(key).reason, outbox.get(key).status) == ("newer", "pending")
 
 
 def test_what_is_withheld_is_not_sent(outbox, sandbox):
-    outbox.put("a", letter(sandbox))
-    outbox.deliver(held=["a"])
+    key = post(outbox, letter(sandbox))
+    outbox.deliver(held=[key])
     assert sandbox.requests == []
     outbox.deliver()
-    assert outbox.get("a").status == "sent"
+    assert outbox.get(key).status == "sent"
 
 
 def test_one_handles_500_keeps_no_other_on_its_host_waiting(outbox, sandbox):
-    gone, sound = letter(sandbox, reason="gone", at=1), letter(sandbox, at=2)
-    outbox.put("a", gone)
-    outbox.put("b", sound)
+    gone, sound = letter(sandbox, reason="gone", at=1), letter(sandbox, id="other", at=2)
+    keys = [post(outbox, gone), post(outbox, sound)]
     sandbox.intercept = lambda request, _: Reply(500) if b"gone" in request.body else None
     outbox.deliver()
-    assert [signal.status for signal in outbox.all().values()] == ["pending", "sent"]
+    assert [outbox.get(key).status for key in keys] == ["pending", "sent"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +72,7 @@ def test_of_refused_signals_only_a_deployments_is_retried_and_slowly(
 ):
     monkeypatch.setattr(postman, "REFUSED_DEPLOYMENT_PAUSE", pause)
     sandbox.intercept = lambda *_: Reply(404)
-    outbox.put("a", letter(sandbox, deployment=deployment, data={}))
+    post(outbox, letter(sandbox, deployment=deployment, data={}))
     for _ in range(3):
         outbox.deliver()
     assert len(sandbox.requests) == requests
@@ -77,6 +81,6 @@ def test_of_refused_signals_only_a_deployments_is_retried_and_slowly(
 @pytest.mark.parametrize(("minutes", "status"), [(14, "pending"), (16, "refused")])
 def test_a_403_is_final_only_once_the_url_cannot_be_valid(outbox, sandbox, minutes, status):
     sandbox.intercept = lambda *_: Reply(403)
-    outbox.put("a", letter(sandbox, handle=sandbox.new_handle(age=minutes * 60)))
+    key = post(outbox, letter(sandbox, handle=sandbox.new_handle(age=minutes * 60)))
     outbox.deliver()
-    assert outbox.get("a").status == status
+    assert outbox.get(key).status == status
