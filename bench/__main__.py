@@ -10,6 +10,7 @@ from pathlib import Path
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
 PARTS = (
+    "targets",
     "cost",
     "first_boot",
     "reaction",
@@ -57,10 +58,11 @@ def machine():
 
 
 def write(name, text):
-    """Replace what stands between the page's two markers of that name."""
+    """Replace what stands between the page's two markers of that name, if it has them."""
     start, end = f"<!-- bench {name} -->\n", f"<!-- end {name} -->\n"
-    before, rest = PAGE.read_text().split(start)
-    PAGE.write_text(f"{before}{start}\n{text}\n{end}{rest.split(end)[1]}")
+    before, found, rest = PAGE.read_text().partition(start)
+    if found:
+        PAGE.write_text(f"{before}{start}\n{text}\n{end}{rest.split(end)[1]}")
 
 
 sys.exit(main())

@@ -10,7 +10,6 @@ import select
 import socket
 import socketserver
 import statistics
-import sys
 import tempfile
 import threading
 import time
@@ -110,12 +109,19 @@ def run_chain(cloud, relay, agent, *, watch_idle=False):
     return Run(seconds, polls, relay.last_gap)
 
 
-def run():
+def rounds(count, *, watch_idle=False):
+    """The ideal agent's runs, and ours. They take turns."""
     ideal, ours = [], []
     with devcloud_up(), contextlib.closing(Cloud()) as cloud, Relay(cloud.cfn_url) as relay:
-        for number in range(1, ROUNDS + 1):
+        for number in range(1, count + 1):
             ideal.append(run_chain(cloud, relay, ideal_agent))
-            ours.append(run_chain(cloud, relay, our_agent, watch_idle=number == ROUNDS))
+            is_watched = watch_idle and number == count
+            ours.append(run_chain(cloud, relay, our_agent, watch_idle=is_watched))
+    return ideal, ours
+
+
+def run():
+    ideal, ours = rounds(ROUNDS, watch_idle=True)
     table = Table("Measure", "Ideal agent", "collectagent", "Target")
     times = [[each.seconds for each in runs] for runs in (ideal, ours)]
     table.add(f"Time, {ROUNDS} runs each", *(spread(samples, "s") for samples in times), "")
@@ -140,8 +146,3 @@ def devcloud_up():
     finally:
         if was_down:
             devcloud("down")
-
-
-if __name__ == "__main__":
-    print(result := run())
-    sys.exit(bool(result.missed))

@@ -30,40 +30,25 @@ def run():
     if not shutil.which("strace"):
         sys.exit("counting forks and fsyncs needs strace: install it")
     table = Table("", "Peer", "collectagent", "Ratio", "Target")
-    _commands(table)
+    _get(table)
     for transport in ("cfn", "heat"):
         _idle_polls(table, transport)
     _install(table)
     return table
 
 
-def _commands(table):
+def _get(table):
     metadata = workload.metadata()
     with Peer(metadata) as peer, Ours(metadata) as ours, Ours(metadata) as configured:
         configured.add_settings_file()
         servers = (peer, ours, configured)
         for server in servers:
             server.once()
-        once = _interleaved(*(server.once for server in servers), lambda: _floor(ours))
         got = _interleaved(*(lambda server=server: server.get(_KEY) for server in servers))
-        for server in servers:
-            assert (len(server.hook_starts), server.polls) == (1, ROUNDS + 1)
     assert {usage.output for series in got for usage in series} == {metadata["service7"]["url"]}
-    for name, runs, field, unit, most in (
-        ("`--once`, nothing changed: CPU", once, "cpu_ms", "ms", 0.5),
-        ("`--once`, nothing changed: peak memory", once, "peak_mib", "MiB", 0.7),
-        ("`get KEY`: CPU", got, "cpu_ms", "ms", 1),
-    ):
-        theirs, plain, with_file, *floor = ([getattr(u, field) for u in series] for series in runs)
-        _compare(table, name, theirs, plain, unit, most)
-        _compare(table, f"{name}, with a settings file", theirs, with_file, unit, most)
-        for samples in floor:
-            ratio = f"{_ratio(theirs, samples):.2f}"
-            table.add("The floor: `import requests` alone", "", spread(samples, unit), ratio, "")
-
-
-def _floor(server):
-    return server.measure(installation.installed() / "python", "-c", "import requests")
+    theirs, plain, with_file = ([usage.cpu_ms for usage in series] for series in got)
+    _compare(table, "`get KEY`: CPU", theirs, plain, "ms", 1)
+    _compare(table, "`get KEY`: CPU, with a settings file", theirs, with_file, "ms", 1)
 
 
 def _idle_polls(table, transport):

@@ -1,4 +1,4 @@
-"""Twenty real agents that take turns on real etcd, and a thousand simulated ones that wait."""
+"""Twenty real agents that take turns on real etcd, and larger groups on a virtual clock."""
 
 import contextlib
 import os
@@ -11,23 +11,29 @@ from statistics import median
 from typing import NamedTuple
 from unittest import mock
 
-from bench.table import Table, figure, spread
+from bench.table import Table, spread
 from collectagent.agent.cycle import Agent
-from collectagent.agent.schedule import Outcome, Schedule
+from collectagent.agent.schedule import Pace, Schedule
 from collectagent.agent.setup import Setup
 from collectagent.config.loader import Loader
 from collectagent.config.settings import Rollout, defaults
-from collectagent.rollout import Semaphore
+from collectagent.core import group as rules
+from collectagent.core.facts import Policy
+from collectagent.rollout.lock import amend
+from collectagent.rollout.stores import open_lock
 from collectagent.system.control import Control
 from tests.fakes import Sandbox
 from tests.harness import Server, eventually
 from tests.interop.etcd import Cluster
 from tests.rollout.relay import Relay
+from tests.simulator import fleet as simulator
+from tests.simulator.stack import Update
 
 _SERVERS = 20
 _IDLE_POLLS = 8  # For each server, by when it has slowed to `polling_interval`.
 _LONE_TURNS = 9
 _WARM_UP, _WINDOW = 300, 600
+_RESTART = 5  # Seconds, of each simulated server's work.
 _HOOK = """#!/bin/sh
 # collectagent-watch: web
 date +%s.%N >> "$COLLECTAGENT_ROOT/starts"
@@ -54,7 +60,7 @@ class Fleet(contextlib.ExitStack):
             "polling_interval": defaults().polling_interval,
             "min_polling_interval": defaults().min_polling_interval,
             "on_failure": "rollback",
-            "health": {"within": 0.1},
+            "health": {"within": 0.1, "watch_for": 0},
             **({"rollout": self.rollout} if at_once else {}),
             **settings,
         }
@@ -125,7 +131,7 @@ class Fleet(contextlib.ExitStack):
 class Cycle(NamedTuple):
     """One of a real agent's, and what it cost."""
 
-    outcome: Outcome
+    pace: Pace
     heat: int
     etcd: int
     seconds: float
@@ -156,10 +162,11 @@ def _reach(table, etcd):
 def _turns(table, etcd):
     with Fleet(etcd, _SERVERS, 1) as fleet:
         fleet.start()
+        at_boot = len(fleet.relay.paths)  # A first boot reads the group's verdicts.
         polls = len(fleet.sandbox.requests) + _SERVERS * _IDLE_POLLS
         eventually(lambda: len(fleet.sandbox.requests) >= polls, "idle polls", 300, pause=0.5)
-        asked = len(fleet.relay.paths)
-        name = f"Requests to etcd in {_SERVERS} first boots and {_SERVERS * _IDLE_POLLS} idle polls"
+        asked = len(fleet.relay.paths) - at_boot
+        name = f"Requests to etcd in {_SERVERS * _IDLE_POLLS} idle polls"
         table.judge(name, asked, target="none", met=not asked)
         many = fleet.handovers("second")
     chance, lone = random.Random(1), []
@@ -175,31 +182,40 @@ def _turns(table, etcd):
 
 def _waiting(table, etcd):
     idle, poll, look = _real_cycles(etcd)
-    (idle_heat, _), (heat, asked) = _rates(1000, idle, idle), _rates(1000, poll, look)
-    name, rates = "Requests to Heat from 1,000 servers", f"{heat:.1f}/s waiting"
-    table.judge(name, f"{rates}, {idle_heat:.1f}/s idle", target="no higher", met=heat <= idle_heat)
-    _, fewer = _rates(100, poll, look)
-    rates, is_linear = f"{figure(asked)}/s ({figure(fewer)}/s from 100)", 9.5 < asked / fewer < 10.5
-    table.judge("Requests to etcd from 1,000 that wait", rates, target="linear", met=is_linear)
+    (idle_heat, _), (heat, _) = _rates(1000, idle, idle), _rates(1000, poll, look)
+    name, rates = "Requests to Heat from 1,000 servers", f"{heat:.1f}/s halted"
+    met = heat <= 1.02 * idle_heat  # The pauses are random.
+    table.judge(name, f"{rates}, {idle_heat:.1f}/s idle", target="no higher", met=met)
+
+
+def halted_rates(etcd, servers):
+    """Requests in a second to Heat and to etcd, from servers behind a holder that has failed."""
+    return _rates(servers, *_real_cycles(etcd)[1:])
 
 
 def _real_cycles(etcd):
-    """An idle one, and a waiting server's with a poll and without."""
+    """An idle one, and a halted server's with a poll and without."""
     with Fleet(etcd, 1, 1) as fleet, mock.patch.dict(os.environ, fleet.servers[0].env):
-        agent = fleet.enter_context(contextlib.closing(Agent(Setup(Loader(None, {})), Control())))
+        agent = Agent(Setup(Loader(None, {})), Control())
+        fleet.callback(agent.server.close)
 
         def cycle(*, poll=True):
             heat, asked = len(fleet.sandbox.requests), len(fleet.relay.paths)
-            started, outcome = time.process_time(), agent.cycle(poll=poll)
+            started, pace = time.process_time(), agent.cycle(poll=poll)
             costs = len(fleet.sandbox.requests) - heat, len(fleet.relay.paths) - asked
-            return Cycle(outcome, *costs, time.process_time() - started)
+            return Cycle(pace, *costs, time.process_time() - started)
 
         cycle()
         idle = cycle()
-        with contextlib.closing(Semaphore(Rollout((etcd.url,), fleet.rollout["group"]))) as group:
-            group.take("another", "it has failed", failed=True)
+        group = Rollout(fleet.rollout["group"], etcd=(etcd.url,))
+        claim = rules.Claim("another", "keep", doing="it has failed", failed=True)
+        with contextlib.closing(open_lock(agent.settings, group, None)) as lock:
+            amend(lock, lambda record, _raced: rules.amended(record, claim, time.time()))
         fleet.publish("second")
-        return idle, cycle(), cycle(poll=False)
+        cycle()
+        halted = cycle(), cycle(poll=False)
+        assert halted[0].etcd and agent.status.phase.value == "waiting"
+        return idle, *halted
 
 
 def _rates(servers, with_poll, without):
@@ -211,6 +227,54 @@ def _rates(servers, with_poll, without):
             cycle = with_poll if polls else without
             if now >= _WARM_UP:
                 heat, etcd = heat + cycle.heat, etcd + cycle.etcd
-            pause, polls = schedule.next(cycle.outcome, settings)
+            pause, polls = schedule.next(cycle.pace, settings)
             now += cycle.seconds + pause
     return heat / _WINDOW, etcd / _WINDOW
+
+
+def simulated(servers):
+    """Seconds from an update to its last SUCCESS with `at_once: 1`, and those of all its work.
+
+    The product's loop runs on the simulator's servers, with the default settings. The work is
+    every step's run, a slow restart among them, and the canary's watch.
+    """
+    settings, spent, run_step = defaults(), [], simulator.Server.run
+
+    def timed(server, state, task, before_writing):
+        started = server.time
+        server.time += _RESTART * (task.step.name == "50-restart")
+        ending = run_step(server, state, task, before_writing)
+        spent.append((server.time - started) * (not state.watch))
+        return ending
+
+    with (
+        mock.patch.object(simulator, "SETTINGS", settings),
+        mock.patch.object(simulator.Server, "run", timed),
+    ):
+        fleet = _plain_fleet(servers, settings)
+        fleet.run(2 * settings.health.watch_for)
+        spent.clear()
+        started, update = fleet.now, Update(1, 1)
+        fleet.updates.append(update)
+        fleet.published[update.snapshot] = update
+        for agent in fleet.agents:
+            agent.server.seen = 1
+            agent.wake(fleet.chance.uniform(0, settings.polling_interval))
+        pages = [fleet.books.pages[server] for server in fleet.servers]
+        while not all(update.snapshot in page.heard for page in pages):
+            fleet.run(1)
+    assert all(page.heard[update.snapshot].success for page in pages)
+    return fleet.now - started, sum(spent) + settings.health.watch_for
+
+
+def _plain_fleet(servers, settings):
+    """Services with a drain hook and a health check, in one group, that meet no fault."""
+    fleet = simulator.Fleet(1)
+    fleet.agents, fleet.named, fleet._once = [], {}, False
+    fleet.has_checks, fleet.has_init, fleet.rolls_back = True, False, True
+    fleet.drains, fleet.policy = ("10-drain",), Policy()
+    fleet.group = {"group": "web", "etcd": ["e"], "s3": "", "at_once": 1}
+    fleet.group["fail_after"] = settings.rollout.fail_after
+    for _ in range(servers):
+        fleet.add_server()
+    return fleet

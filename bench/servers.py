@@ -7,6 +7,7 @@ import contextlib
 import json
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -145,7 +146,8 @@ class Service(NamedTuple):
 
     @property
     def cpu_ms(self):
-        return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e6
+        """Of all its threads, past ones too, from the clock that clock_getcpuclockid(3) names."""
+        return time.clock_gettime(~self.pid << 3 | 2) * 1000
 
     @property
     def resident_mib(self):

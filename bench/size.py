@@ -5,12 +5,12 @@ from statistics import median
 
 from bench import workload
 from bench.servers import Ours, Peer
-from bench.table import Table, figure
+from bench.table import Table
 from tests.harness import deployment
 from tests.interop import peers
 
 _ROUNDS = 5
-_HOOKS = 200
+HOOKS = 200
 _EMPTY = "#!/bin/sh\n"
 _LOUD = f'{_EMPTY}yes {"word " * 20} | head -c 100000 | tee "$COLLECTAGENT_OUTPUT"\n'
 _SPAWN = "import subprocess as s, sys; [s.run(['sh', '-c', ':']) for _ in range(int(sys.argv[1]))]"
@@ -20,21 +20,17 @@ _LOAD = "import json, sys; json.loads(open(sys.argv[1]).read())"
 def run():
     table = Table("", "collectagent", "Yardstick", "Ratio", "Target")
     for name, measure, most in (
-        ("One key of 5 MB changes: CPU ms, against os-collect-config", _one_key, 0.8),
         ("10 MB, deeply nested: peak MiB above the idle agent, against `json.loads`", _deep, 3),
-        (f"Each of {_HOOKS} empty hooks: CPU ms, against a bare spawn of `sh`", _each_hook, 5),
         ("Each of 500 deployments: CPU ms, against each of 50", _each_deployment, 1.3),
         ("Each of 1,000 empty hooks: CPU ms, against each of 100", _each_of_many_hooks, 1.3),
         ("Each of 100 hooks that write 100 kB: CPU ms, against each of 10", _each_loud_hook, 1.3),
         ("A hook fails on 30 versions of 1 MB: resident MiB, against 3", _failing_hook, 1.2),
     ):
-        ours, yardstick = measure()
-        figures = map(figure, (ours, yardstick, ours / yardstick))
-        table.judge(name, *figures, target=f"at most {most}", met=ours <= most * yardstick)
+        table.compare(name, *measure(), most)
     return table
 
 
-def _one_key():
+def one_key():
     metadata = workload.metadata_of_size(5e6)
     with Ours(metadata) as ours, Peer(metadata) as peer:
         rounds = [
@@ -55,17 +51,17 @@ def _deep():
     return peak - idle, deep.peak_mib - empty.peak_mib
 
 
-def _each_hook():
+def each_hook():
     with Ours(workload.metadata(20)) as few, Ours(workload.metadata(20)) as many:
-        _add_hooks(many, _HOOKS, _EMPTY)
+        _add_hooks(many, HOOKS, _EMPTY)
         rounds = [
             (
                 _change(many, number).cpu_ms - _change(few, number).cpu_ms,
-                _python(few, _SPAWN, _HOOKS).cpu_ms - _python(few, _SPAWN, 0).cpu_ms,
+                _python(few, _SPAWN, HOOKS).cpu_ms - _python(few, _SPAWN, 0).cpu_ms,
             )
             for number in range(_ROUNDS + 1)
         ]
-    return tuple(median(samples) / _HOOKS for samples in zip(*rounds[1:]))
+    return tuple(median(samples) / HOOKS for samples in zip(*rounds[1:]))
 
 
 def _each_deployment():
