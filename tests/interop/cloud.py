@@ -76,7 +76,7 @@ class Cloud:
         """Delete the stacks that still wait, which keep Heat busy. The others cost it nothing."""
         for stack in self._stacks:
             with contextlib.suppress(requests.HTTPError):  # The test deleted it itself.
-                if stack.status.endswith("_IN_PROGRESS"):
+                if stack.is_busy:
                     stack.delete(wait=False)
         self._session.close()
 
@@ -111,6 +111,14 @@ class Stack:
     @property
     def status(self):
         return self._summary()["stack_status"]
+
+    @property
+    def is_busy(self):
+        """One resource may go on waiting after another has failed the stack."""
+        status = self.status
+        if status.endswith("_FAILED"):
+            return any(each.endswith("_IN_PROGRESS") for each in self.show()["resources"].values())
+        return status.endswith("_IN_PROGRESS")
 
     def update(self, template=None, /, **parameters):
         """Start an update; other parameters keep their values. Old metadata lasts a little yet."""

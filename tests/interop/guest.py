@@ -18,7 +18,7 @@ class Guest(Server):
 
     def pace(self, **settings):
         """Soon enough for a test, and gentle enough for several agents on one small Heat."""
-        self.configure(polling_interval=1.5, min_polling_interval=0.5, **settings)
+        self.configure(polling_interval=2.5, min_polling_interval=1, **settings)
 
     def serve(self, **settings):
         self.pace(**settings)
