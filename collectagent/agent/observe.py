@@ -33,12 +33,13 @@ from collectagent.core.records import (
 )
 from collectagent.metadata import paths
 from collectagent.metadata.credentials import without_credentials
-from collectagent.metadata.deployments import Deployment, replaced
+from collectagent.metadata.deployments import Deployment, awaits_config, replaced
 from collectagent.metadata.diff import EVERYTHING, narrow
 from collectagent.metadata.document import Document, digest
 from collectagent.signals.outbox import listeners
 from collectagent.state.store import PAUSE, Store
 from collectagent.steps import deployments
+from collectagent.steps.cfn_init import CfnInit
 from collectagent.steps.launcher import View
 from collectagent.steps.step import Step
 from collectagent.steps.templates import drift_of
@@ -129,13 +130,16 @@ class Observer:
         listening, bad_handle = self._listeners(state, newest)
         group = self.group(state)
         rendered = state.cursor(TEMPLATES) if TEMPLATES in self.steps else Cursor()
+        stated = [self._step(step, state, newest, readable) for step in steps]
+        if not (state.good or listening or self._mode.force) and self._is_too_early(newest, steps):
+            stated = [step._replace(waits_for="the stack's deployment") for step in stated]
         return facts._replace(
             on_offer=offered,
             differences={
                 s: self._difference(s, steps) for s in {newest.snapshot, *state.landmarks}
             },
             names=self._names_of({*readable, *state.landmarks}) if group else {},
-            steps=[self._step(step, state, newest, readable) for step in steps],
+            steps=stated,
             deployments=list(self._deployments(newest, facts.signals)),
             drift=drift_of(rendered, settings.render_root, facts.now.boot),
             listeners=listening,
@@ -144,6 +148,11 @@ class Observer:
             group=group,
             advice=self._advice(steps),
         )
+
+    def _is_too_early(self, view: View, steps: Sequence[Step]) -> bool:
+        """Scripts may be all that a server ever gets, unless it has something to render."""
+        may_come = not view.deployments or any(s.kind in (TEMPLATES, CfnInit.kind) for s in steps)
+        return self._setup.awaits_deployments and may_come and awaits_config(view.document)
 
     def _step(self, step: Step, state: State, newest: View, offered: Sequence[str]) -> StepFacts:
         snapshots, cursor, inherited = self._store.snapshots, state.cursors.get(step.label), ""

@@ -37,6 +37,7 @@ _LEAST_CHECK_TIMEOUT = 10
 
 class Setup:
     settings_read = ""  # The `settings_version` that is in force.
+    awaits_deployments = True  # At a first boot, while Heat has sent no data.
 
     def __init__(self, loader: Loader) -> None:
         self.loader = loader

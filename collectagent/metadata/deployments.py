@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from collectagent.metadata.document import Document
+from collectagent.metadata.document import BLOCK, Document
 from collectagent.metadata.merge import merge
 
 UNGROUPED = "Heat::Ungrouped"
@@ -64,8 +64,16 @@ def replaced(deployments: Sequence[Deployment]) -> set[str]:
 
 def with_configs(document: Document) -> Document:
     """The document, with the configs of its metadata deployments merged over it."""
-    configs = [d.config for d in listed_in(document) if d.is_metadata]
+    listed = [each for each in listed_in(document) if each.is_metadata]
+    given_up = replaced(listed)
+    configs = [each.config for each in listed if each.id not in given_up]
     return merge([document, *(config for config in configs if isinstance(config, dict))])
+
+
+def awaits_config(document: Document) -> bool:
+    """Whether it has no data yet. Heat makes a server before the deployments that configure it."""
+    is_bare = document.keys() - {BLOCK} == {"deployments"}
+    return is_bare and not any(each.is_metadata for each in listed_in(document))
 
 
 def named(items: Any) -> Iterator[Document]:

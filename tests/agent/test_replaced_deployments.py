@@ -2,7 +2,7 @@
 
 import pytest
 
-from collectagent.metadata.deployments import listed_in, replaced
+from collectagent.metadata.deployments import listed_in, replaced, with_configs
 from tests.harness import deployment, eventually
 
 HOLD = 'cd "$COLLECTAGENT_ROOT"; touch started; until [ -e go ]; do sleep 0.02; done; echo old'
@@ -53,3 +53,10 @@ def test_result_of_one_that_was_replaced_while_the_agent_was_away_is_not_sent(se
     sandbox.metadata = {"deployments": [entry(sandbox, 1, "echo old"), entry(sandbox, 2)]}
     assert "has been replaced" in server.once().stderr
     assert heard(sandbox) == ["new\n"]
+
+
+def test_a_key_that_the_fix_removes_is_gone_while_the_failed_config_is_still_listed(sandbox):
+    failed, fix = entry(sandbox, 1, {"bad": 1}, "UPDATE"), entry(sandbox, 2, {"good": 1})
+    other = entry(sandbox, 0, {"other": 1}, resource="another")
+    listed = [{**each, "group": "os-apply-config"} for each in (other, failed, fix)]
+    assert with_configs({"deployments": listed}).keys() == {"deployments", "good", "other"}

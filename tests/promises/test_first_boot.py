@@ -124,3 +124,31 @@ def test_the_group_cfn_init_is_built_in(server, sandbox):
         "hello",
     )
     assert "no luck" in sandbox.signals[1].body["deploy_stderr"]
+
+
+def test_nothing_is_rendered_or_started_before_the_deployment_has_arrived(server, sandbox):
+    server.write("/etc/collectagent/templates/app.conf", "{{#port}}port {{port}}{{/port}}")
+    server.configure(render_root=str(server.root))
+    server.hook("10-start")
+    script = deployment(sandbox, "install", "true")
+    for listed in ([], [script]):
+        sandbox.metadata = {"deployments": listed}
+        assert "waiting for the stack's deployment" in server.once(timeout=0.1, expect=5).stderr
+        assert not server.ran and not server.path("app.conf").exists()
+    assert len(sandbox.signals) == 1
+
+    config = deployment(sandbox, "app", {"port": 80}, group="os-apply-config")
+    sandbox.metadata = {"deployments": [script, config]}
+    server.once()
+    assert [reason for _, reason, _ in server.runs] == ["first"]
+    assert server.path("app.conf").read_text() == "port 80"
+
+
+@pytest.mark.parametrize("cause", ["a script", "a handle", "data", "--force"])
+def test_hooks_do_not_wait_for_a_deployment_that_may_never_come(server, sandbox, cause):
+    server.hook("10-start")
+    listed = [deployment(sandbox, "install", "true")] * (cause == "a script")
+    sandbox.metadata = {"deployments": listed, **({"port": 80} if cause == "data" else {})}
+    flags = {"a handle": ["--handle", sandbox.new_handle()], "--force": ["--force"]}
+    server.once(*flags.get(cause, ()))
+    assert server.ran == ["10-start"]

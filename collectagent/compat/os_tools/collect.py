@@ -34,6 +34,8 @@ _LONGEST_WAIT_FOR_LOCK = 600
 class OsSetup(DropInSetup):
     loader: IniLoader
 
+    awaits_deployments = False
+
     def __init__(self, loader: IniLoader, control: Control) -> None:
         super().__init__(loader)
         self.command: ChangeCommand | None = None  # Made once there is data for it.
