@@ -28,9 +28,22 @@
 #  - build.timestamp
 #  - hosts.*.last_seen
 
-# Paths to mask in logs, beside the keys with pass, secret, token or key in their names.
+# Paths to mask in logs, beside the keys with pass, pwd, secret, token or key in them.
 #secrets:
 #  - licence.serial
+
+## Safe changes
+
+# With a health check in health.d, a change that fails is undone. The checks must pass within
+# a minute, and then go on for another, in which they can still reject the change.
+#health:
+#  within: 1m
+#  watch_for: 1m
+
+# Servers of one group take turns, through an object in S3. Or name an etcd in its place.
+#rollout:
+#  group: web
+#  s3: https://bucket.s3.eu-west-1.amazonaws.com/locks
 
 ## Telling the stack
 

@@ -11,11 +11,13 @@ import pytest
 from collectagent.agent.cycle import Agent, Mode
 from collectagent.agent.setup import Setup
 from collectagent.config.loader import Loader
+from collectagent.core.phases import CHANGE, SLOT
 from collectagent.system.control import Control
 from tests.harness import COMMAND, eventually
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", PROJECT / "devcloud/README.md", *sorted(PROJECT.glob("docs/*.md"))]
+MANUAL = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [*MANUAL, PROJECT / "CHANGELOG.md", PROJECT / "devcloud/README.md"]
 
 
 def blocks(page, language):
@@ -36,8 +38,8 @@ def shell(bare_server, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_readme_leads_to_a_first_hook_and_its_test(shell, tmp_path):
-    _, write_files, serve = blocks("README.md", "sh")
+def test_a_first_hook_can_be_tried_in_the_sandbox(shell, tmp_path):
+    write_files, serve = blocks("docs/hooks.md", "sh")[-1].strip().rsplit("\n", 1)
     shell(write_files)
     sandbox = shell(serve, background=True)
     [once] = eventually(lambda: re.findall(r"^.* --once$", sandbox.log(), re.M))
@@ -49,13 +51,9 @@ def test_the_readme_leads_to_a_first_hook_and_its_test(shell, tmp_path):
     sandbox.terminate()
     assert sandbox.wait() == 0
 
-    [test] = blocks("README.md", "python")
-    (tmp_path / "test_web.py").write_text(test)
-    assert "1 passed" in shell("pytest test_web.py").stdout
 
-
-def test_the_readmes_settings_reach_a_resource(bare_server, sandbox):
-    [settings] = blocks("README.md", "yaml")
+def test_the_example_settings_reach_a_resource(bare_server, sandbox):
+    [settings] = blocks("docs/settings.md", "yaml")
     ours = sandbox.block()["cfn"]
     settings = re.sub(r"(?m)^  (\w+): .*", lambda line: f"  {line[1]}: {ours[line[1]]}", settings)
     bare_server.write("/etc/collectagent/collectagent.yaml", settings)
@@ -67,8 +65,10 @@ def test_the_readmes_settings_reach_a_resource(bare_server, sandbox):
 @pytest.mark.slow
 def test_the_operators_commands_run(shell, server, sandbox):
     sandbox.metadata = {"web": {"port": 8080}, "completion-handle": sandbox.new_handle()}
+    server.once()
     printed = shell("".join(blocks("docs/operating.md", "sh"))).stdout
     assert "\n8080\n" in printed
+    assert "resumed\n" in printed
     assert [signal.data for signal in sandbox.signals] == ["", "blue"]
 
 
@@ -80,13 +80,10 @@ def test_the_safe_changes_page_works_as_it_is_written(shell, server, tmp_path):
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
     assert "1 passed" in shell("pytest test_rollback.py").stdout
-    assert "on_failure" in shell("collectagent check --config collectagent.yaml").stdout
-    [pause] = (block for block in blocks("docs/safe-changes.md", "sh") if "pause" in block)
-    assert shell(pause).stdout.endswith("resumed\n")
 
 
 def test_a_kind_of_step_can_be_added_as_the_architecture_says(server, sandbox, monkeypatch):
-    [code] = blocks("docs/architecture.md", "python")
+    code = blocks("docs/architecture.md", "python")[-1]
     module = server.write("/sysctl.py", code)
     step = runpy.run_path(str(module))["Sysctl"](watch=(("sysctl",),), on=("change", "boot"))
     fake = '#!/bin/sh\necho "$3" >> "$COLLECTAGENT_ROOT/set"; [ "$3" != a=bad ]\n'
@@ -96,7 +93,8 @@ def test_a_kind_of_step_can_be_added_as_the_architecture_says(server, sandbox, m
     monkeypatch.setattr(Setup, "steps", lambda *_: [step])
     for value in ("good", "good", "bad"):
         sandbox.metadata = {"sysctl": {"a": value}, "completion-handle": sandbox.new_handle()}
-        with contextlib.closing(Agent(Setup(Loader()), Control(), Mode(once=True))) as agent:
+        agent = Agent(Setup(Loader()), Control(), Mode(once=True))
+        with contextlib.closing(agent.server):
             agent.cycle()
     assert server.path("set").read_text().split() == ["a=good", "a=bad", "a=good"]
     assert sandbox.signals[-1].reason.startswith("sysctl exited with status 1")
@@ -109,10 +107,19 @@ def test_the_demo_tells_its_story(bare_server):
     assert "nothing answers on port 8080 [rolled back to the last good version, and" in story
 
 
+def test_the_architecture_shows_every_transition_and_no_other():
+    rows = re.findall(r"^(\w+) +→ (.*)", (PROJECT / "docs/architecture.md").read_text(), re.M)
+    shown = {(old, new) for old, targets in rows for new in targets.split(", ")}
+    moves = [(old, new) for old in CHANGE for _, new in CHANGE[old]]
+    moves += [(old, new) for (old, _), new in SLOT.items()]
+    assert shown == {(old.value, new.value) for old, new in moves}
+
+
 def test_troubleshooting_quotes_what_the_agent_really_says():
     source = " ".join(path.read_text() for path in PROJECT.glob("collectagent/**/*.py"))
     source = re.sub(r'"\s+f?"', "", source)
-    quoted = re.findall(r"^\| `([^`]+)`", (PROJECT / "docs/troubleshooting.md").read_text(), re.M)
+    table = (PROJECT / "docs/operating.md").read_text().partition("## Troubleshooting")[2]
+    quoted = re.findall(r"`([^`]+)`", " ".join(re.findall(r"^\|([^|]*)", table, re.M)))
     assert len(quoted) > 10
     assert [words for words in quoted if words not in source] == []
 

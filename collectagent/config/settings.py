@@ -183,7 +183,7 @@ class Settings(NamedTuple):
     ignore: Patterns = ()  #: Paths whose changes run no hook, unless it watches them by name.
     secrets: Patterns = ()  #: More paths to [mask](#secrets).
     state_dir: Directory = Path("/var/lib/collectagent")  #: Versions, unsent signals and history.
-    metrics_file: File = None  #: Where to keep the [metrics](monitoring.md).
+    metrics_file: File = None  #: Where to keep the [metrics](operating.md#monitoring).
     #: The id in signals. Else cloud-init's, the firmware's UUID, the machine id or the host name.
     instance_id: Text = ""
     ca_certificate: File = None  #: A PEM file, or a directory prepared by `openssl rehash`.

@@ -1,4 +1,4 @@
-"""Every kind of source, by its name. docs/adding-a-source.md says how to add one."""
+"""Every kind of source, by its name. docs/architecture.md says how to add one."""
 
 from __future__ import annotations
 

@@ -111,8 +111,8 @@ def test_of_500_deployments_the_failed_and_the_latest_are_named():
 
 
 def test_the_manual_and_the_alerts_name_only_real_metrics():
-    table = (PROJECT / "docs/monitoring.md").read_text().split("## Metrics")[1].split("## ")[0]
-    cells = re.findall(r"^\| (`[^|]*)\|", table, re.M)[1:]
+    table = (PROJECT / "docs/operating.md").read_text().split("## Metrics")[1].split("## ")[0]
+    cells = re.findall(r"^\| (`[^|]*)\|", table, re.M)
     assert set(re.findall(r"\w+", " ".join(cells))) == set(metrics.HELP)
     alerts = (PROJECT / "etc/alerts.yaml").read_text()
     assert set(re.findall(r"collectagent_(\w+)", alerts)) <= set(metrics.HELP)

@@ -15,8 +15,14 @@ def test_the_shipped_files_examples_load(guest, project):
     settings = guest.load(re.sub(r"^#(?=[a-z]|  )", "", shipped, flags=re.MULTILINE))
     assert active_sources(settings) == ["cfn", "local"]
     assert settings.ignore == (("build", "timestamp"), ("hosts", None, "last_seen"))
-    assert len(settings.origins) == len(re.findall(r"^#\w+:|^#  \w+:", shipped, re.M)) - 5
-    for name in ("polling_interval", "min_polling_interval", "hook_timeout", "completion"):
+    assert len(settings.origins) == len(re.findall(r"^#\w+:|^#  \w+:", shipped, re.M)) - 7
+    for name in (
+        "polling_interval",
+        "min_polling_interval",
+        "hook_timeout",
+        "completion",
+        "health",
+    ):
         assert settings.value(name) == defaults().value(name)
 
 

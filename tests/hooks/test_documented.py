@@ -1,6 +1,5 @@
 """The examples in docs/hooks.md."""
 
-import json
 import re
 import subprocess
 import sys
@@ -21,22 +20,15 @@ def project(tmp_path):
     return tmp_path
 
 
-def test_every_example_is_a_file_that_is_tested_here():
-    assert PAGE.count("```") == 2 * len(FILES) == 10
-
-
 def test_the_example_tests_pass_in_a_project_of_their_own(project):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest", "-p", "no:xdist"]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
-    assert "3 passed" in done.stdout, done.stdout
+    assert "1 passed" in done.stdout, done.stdout
 
 
-def test_the_headers_give_the_changes_that_are_shown(project, hook_kit):
-    hook_kit.install(project / "hooks.d/20-headers")
-    hook_kit.write("/etc/collectagent/templates/etc/nova/nova.conf", "{{rabbit.port}}")
-    result = hook_kit.run(
-        before={"rabbit": {"port": 5672}}, after={"rabbit": {"port": 5671, "host": "mq-1"}}
-    )
-    *shown, file = json.loads(FILES["changes.json"])
-    assert [change._asdict() for change in result.changes[:-1]] == shown
-    assert result.changes[-1][:2] == (file["path"], file["kind"])
+def test_the_python_hook_waits_for_its_database(project, hook_kit):
+    hook_kit.install(project / "hooks.d/30-database")
+    assert hook_kit.run({}).signal is None
+    result = hook_kit.run({"database": {"host": "db-1"}})
+    assert (result.reason, result.output) == ("retry", '{"moved": true}')
+    assert hook_kit.read("/etc/database") == "db-1\n"

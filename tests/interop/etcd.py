@@ -111,7 +111,7 @@ class Cluster:
         return _run("etcdctl", endpoints, *self._ctl_flags, *words)
 
     def enable_users(self):
-        """As docs/rollout.md does."""
+        """With the one permission that docs/safe-changes.md names."""
         self.ctl("user", "add", "root:root")
         self.ctl("user", "grant-role", "root", "root")
         self.ctl("role", "add", USER)

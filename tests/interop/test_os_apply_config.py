@@ -159,7 +159,7 @@ def test_written_cases_end_the_same(case):
     assert ours == real
 
 
-# The differences that docs/os-tools.md lists: what each tool leaves in /etc/x, if anything.
+# The differences that docs/installing.md lists: what each tool leaves in /etc/x, if anything.
 DIFFERENT = {
     "an unclosed section": ({X: "lost{{#b}}kept"}, (b"kept", "-rw-r--r--"), None),
     "a byte order mark": ({X: "\ufeffa"}, ("\ufeffa".encode(), "-rw-r--r--"), (b"a", "-rw-r--r--")),

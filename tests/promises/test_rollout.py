@@ -474,7 +474,7 @@ def test_half_of_the_settings_is_no_reason_to_go_ahead(group):
     assert "a rollout needs rollout.etcd" in must_wait(a)
 
 
-# The odd cases of docs/rollout.md.
+# Odd cases.
 
 
 def test_the_smallest_at_once_wins(group, etcd):

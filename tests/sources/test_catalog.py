@@ -20,8 +20,9 @@ def test_the_settings_and_the_catalog_agree_on_the_sources():
 def test_a_source_that_is_added_as_the_manual_says_is_set_up_and_polled(
     bare_server, sandbox, tmp_path
 ):
-    page = (PROJECT / "docs/adding-a-source.md").read_text()
-    section, code, settings = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)
+    page = (PROJECT / "docs/architecture.md").read_text()
+    section, code, _ = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+    settings = 'collectors: [consul]\nconsul: {url: "http://127.0.0.1:8500", key: web/config}'
     sources = shutil.copytree(PROJECT / "collectagent", tmp_path / "collectagent") / "sources"
     (sources / "consul.py").write_text(code)
     listed = "from collectagent.sources.consul import ConsulSource\n\\g<0>ConsulSource,"

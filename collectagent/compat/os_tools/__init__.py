@@ -1,1 +1,1 @@
-"""os-collect-config, os-refresh-config and os-apply-config. docs/os-tools.md lists what differs."""
+"""os-collect-config, os-refresh-config and os-apply-config. See docs/installing.md."""
