@@ -39,8 +39,9 @@ __all__ = [
 ]
 
 Reason = Literal[
-    "first", "change", "retry", "edited", "boot", "force", "rollback", "drift", "reboot", "rerun"
-]
+    "first", "change", "retry", "edited", "boot", "force", "rollback", "drift", "reboot", "rerun",
+    "drain", "rejoin",
+]  # fmt: skip
 _REQUIRED: Any = object()
 
 

@@ -1,5 +1,7 @@
 """`make demo`: the real agent against `collectagent sandbox`, in a temporary directory."""
 
+import contextlib
+import itertools
 import os
 import queue
 import re
@@ -12,57 +14,63 @@ from pathlib import Path
 
 COMMAND = str(Path(sys.executable).with_name("collectagent"))
 PROGRAMS = {
-    "hooks.d/10-rabbit": """\
+    "hooks.d/10-pool": """\
+#!/bin/sh
+# collectagent-stage: drain
+""",
+    "hooks.d/20-rabbit": """\
 #!/bin/sh
 # collectagent-watch: rabbit
-echo "reconnecting to $(collectagent get rabbit.host) with $(collectagent get rabbit.password)"
-echo connected > "$COLLECTAGENT_OUTPUT"
+echo "reconnecting with $(collectagent get rabbit.password)"
 """,
-    "hooks.d/20-web": """\
+    "hooks.d/30-web": """\
 #!/bin/sh
 # collectagent-watch: web
-port=$(collectagent get web.port)
-[ "$port" -lt 65536 ] || { echo "cannot listen on port $port" >&2; exit 1; }
-echo "listening on port $port"
+cd "$(dirname "$0")/.."
+collectagent get web.port > listening
+if [ "$(collectagent get web.firewall --default open)" = open ]; then rm -f cut-off
+else touch cut-off; fi
 """,
     "health.d/site": """\
 #!/bin/sh
-[ "$(collectagent get web.port)" = 8080 ] || { echo "nothing answers on port 8080" >&2; exit 1; }
+cd "$(dirname "$0")/.."
+grep -qsx 8080 listening || { echo "nothing answers on port 8080"; exit 1; }
 """,
 }
-# Each scene: its title, the metadata, the exit status, the hooks that run, and the signal.
-SCENES = [
-    (
-        "The first boot: every hook runs, and the stack hears SUCCESS.",
-        "rabbit: {host: 10.0.0.5, password: swordfish}\nweb: {port: 8080}",
-        (0, ["10-rabbit", "20-web"], "SUCCESS"),
-    ),
-    (
-        "The same data in another order: nothing runs.",
-        "web: {port: 8080}\nrabbit: {password: swordfish, host: 10.0.0.5}",
-        (0, [], None),
-    ),
-    (
-        "A new password: only the hook that watches it runs, and the log does not show it.",
-        "web: {port: 8080}\nrabbit: {password: tr0ub4dor, host: 10.0.0.5}",
-        (0, ["10-rabbit"], None),
-    ),
-    (
-        "An impossible port: the hook fails, the old port comes back, and the stack hears why.",
-        "web: {port: 80800}\nrabbit: {password: tr0ub4dor, host: 10.0.0.5}",
-        (1, ["20-web", "20-web"], "FAILURE"),
-    ),
-    (
-        "The stack goes back too: the server is there already, so nothing runs.",
-        "web: {port: 8080}\nrabbit: {password: tr0ub4dor, host: 10.0.0.5}",
-        (0, [], "SUCCESS"),
-    ),
-    (
-        "A port that applies, but breaks the site: the health check catches it, and it is undone.",
-        "web: {port: 8008}\nrabbit: {password: tr0ub4dor, host: 10.0.0.5}",
-        (1, ["20-web", "20-web"], "FAILURE"),
-    ),
-]
+# The sandbox's own pauses are meant for real services.
+HURRY = {"within: 5": "within: 0.5", "polling_interval: 2": "polling_interval: 0.2"}
+ROUTINE = re.compile(r"succeeded in|^phase: (drain|rej)|is running$| sent|cfn\b|again$|^error: he")
+
+
+class Story:
+    def __init__(self, directory, said):
+        self.directory, self.said, self.scenes = Path(directory), said, 0
+        *self.agent, _once = shlex.split([said.get(timeout=30) for _ in range(3)][1])
+        settings = Path(self.agent[self.agent.index("--config") + 1])
+        for slow, quick in HURRY.items():
+            settings.write_text(settings.read_text().replace(slow, quick))
+        self.log = self.directory / "log"
+        self.log.touch()
+        self.shown = 0
+
+    def scene(self, title, metadata=""):
+        self.scenes += 1
+        print(f"\n{self.scenes}. {title}")
+        if metadata:
+            show("metadata", metadata)
+            (self.directory / "next").write_text(metadata)
+            (self.directory / "next").replace(self.directory / "metadata.yaml")
+
+    def ends(self, outcome, hooks):
+        """With this signal, after these hooks have run."""
+        heard = self.said.get(timeout=60)
+        text = self.log.read_text()[self.shown :]
+        self.shown += len(text)
+        lines = (line for line, _ in itertools.groupby(re.findall(r"^\S+ \S+ (.*)", text, re.M)))
+        show("agent", "\n".join(line for line in lines if not ROUTINE.search(line)))
+        show("stack", heard.replace(' id="sandbox-server"', "").replace(' data=""', ""))
+        if not heard.startswith(outcome) or re.findall(r"running hook \d+-(\w+)", text) != hooks:
+            sys.exit("That is not how the story goes.")
 
 
 def show(prefix, text):
@@ -70,49 +78,61 @@ def show(prefix, text):
         print(f"   {prefix:9}{line}", flush=True)
 
 
-def run(command):
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    show("agent", done.stdout + f"(exit status {done.returncode})")
-    return done
+def tell(story):
+    story.ends("SUCCESS", ["rabbit", "web", "pool"])
+    good = "rabbit: {password: tr0ub4dor}\nweb: {port: 8080}"
+    undone = ["pool", "web", "web", "pool"]
+
+    story.scene("A new password: the server drains, runs only that hook, and rejoins.", good)
+    story.ends("SUCCESS", ["pool", "rabbit", "pool"])
+
+    title = "A port that breaks the site is tried while drained, undone, and named in the stack."
+    story.scene(title, good.replace("8080", "8008"))
+    story.ends("FAILURE", undone)
+
+    title = "A firewall rule that cuts the server off from its stack is undone too."
+    story.scene(title, good.replace("8080", "8080, firewall: closed"))
+    story.ends("FAILURE", undone)
+
+    story.scene("A change passes, but the checks go on.", good.replace("8080", "8080, cache: 9G"))
+    story.ends("SUCCESS", ["pool", "web", "pool"])
+    story.scene("So when the site falls over a little later, that change is undone as well.")
+    (story.directory / "listening").unlink()
+    story.ends("FAILURE", ["pool", "web", "pool"])
+
+    story.scene("`collectagent status` says what was rejected, and why.")
+    show("", subprocess.run([*story.agent, "status"], capture_output=True, text=True).stdout)
 
 
-def tell(metadata, said):
-    said.get(timeout=30)
-    once = shlex.split(said.get(timeout=30))
-    for number, (title, text, (status, hooks, outcome)) in enumerate(SCENES, 1):
-        print(f"\n{number}. {title}")
-        metadata.write_text(text)
-        show("metadata", text)
-        done = run(once)
-        ran = re.findall(r"running hook (\S+)", done.stdout)
-        heard = said.get(timeout=30) if outcome else ""
-        show("stack", heard)
-        if (done.returncode, ran) != (status, hooks) or not heard.startswith(outcome or ""):
-            sys.exit("That is not how the story goes.")
-    print(f"\n{len(SCENES) + 1}. `collectagent status` says what was rejected, and why.")
-    run([*once[:-1], "status"])
+@contextlib.contextmanager
+def running(command, **options):
+    with subprocess.Popen(command, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
 
 
 def main():
     os.umask(0o022)
-    with tempfile.TemporaryDirectory() as directory:
-        metadata = Path(directory, "metadata.yaml")
+    with contextlib.ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory())
+        metadata, said = Path(directory, "metadata.yaml"), queue.Queue()
         metadata.write_text("{}")
         for name, script in PROGRAMS.items():
             program = Path(directory, name)
             program.parent.mkdir(exist_ok=True)
             program.write_text(script)
             program.chmod(0o755)
-        said = queue.Queue()
-        command = [COMMAND, "sandbox", "--rollback", metadata]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sandbox:
-            threading.Thread(
-                target=lambda: list(map(said.put, sandbox.stdout)), daemon=True
-            ).start()
-            try:
-                tell(metadata, said)
-            finally:
-                sandbox.terminate()
+        sandbox = stack.enter_context(
+            running([COMMAND, "sandbox", metadata], stdout=subprocess.PIPE)
+        )
+        threading.Thread(target=lambda: list(map(said.put, sandbox.stdout)), daemon=True).start()
+        story = Story(directory, said)
+        first = "rabbit: {password: swordfish}\nweb: {port: 8080}"
+        story.scene("The first boot: every hook runs, and the server joins its pool.", first)
+        stack.enter_context(running(story.agent, stderr=stack.enter_context(story.log.open("a"))))
+        tell(story)
 
 
 if __name__ == "__main__":

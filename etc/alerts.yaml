@@ -35,6 +35,15 @@ groups:
           summary: "{{ $labels.instance }} has rejected the newest change"
           description: See `collectagent status` for the reason, and for how the rollback went.
 
+      # An unhealthy server stays out of its pool, and the others carry its load.
+      - alert: CollectagentStaysDrained
+        expr: collectagent_drained == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has been out of its pool for 15 minutes"
+          description: It rejoins once it is healthy. See `collectagent status` for what it waits for.
+
       - alert: CollectagentRolloutStalled
         expr: collectagent_rollout_status{status!="waiting for a slot"} == 1
         for: 30m

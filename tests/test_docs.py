@@ -103,7 +103,7 @@ def test_a_kind_of_step_can_be_added_as_the_architecture_says(server, sandbox, m
 @pytest.mark.slow
 def test_the_demo_tells_its_story(bare_server):
     story = bare_server.run(PROJECT / "demo/story.py", command=sys.executable).stdout
-    assert 'FAILURE id="sandbox-server" reason="hook 20-web exited with status 1' in story
+    assert 'FAILURE reason="the change cut the server off' in story
     assert "nothing answers on port 8080 [rolled back to the last good version, and" in story
 
 

@@ -14,6 +14,7 @@ from collectagent.core.records import Signal
 from collectagent.errors import DocumentError
 from collectagent.metadata import paths
 from collectagent.metadata.document import MAX_BYTES, Document, parse
+from collectagent.signals.outbox import stand_ins
 from collectagent.state.workspace import Workspace
 from collectagent.system.log import secrets
 
@@ -21,8 +22,9 @@ NOT_SENT = "SUCCESS is not sent, because the change has been rolled back"
 
 
 def context(
-    settings: Settings, instance: str, handles: Sequence[Any], *, undoing: bool
+    settings: Settings, instance: str, handles: Sequence[Any], *, undoing: bool, confined: bool
 ) -> Document:
+    """A `confined` hook is another user's, and gets no key or handle: the agent signals for it."""
     given: dict[str, Any] = {
         "instance_id": settings.instance_id,
         "state_dir": settings.state_dir,
@@ -35,7 +37,10 @@ def context(
     }
     for name in REMOTE_SOURCES:
         given[f"{name}.ca_certificate"] = getattr(settings, name).ca_certificate
-    if settings.completion.resource:  # It is signalled through the API that is polled.
+    if confined:
+        handles = list(stand_ins(handles))
+        given |= {name: "" for name in ("http_proxy", "https_proxy") if "@" in str(given[name])}
+    elif settings.completion.resource:  # It is signalled through the API that is polled.
         names = (
             "metadata_url",
             "stack_name",
@@ -52,7 +57,7 @@ def context(
             given |= {"cfn.access_key_id": key.name, "cfn.secret_access_key": key.secret}
     flags = {name: str(value) for name, value in given.items() if value}
     told = {"settings": flags, "instance": instance, "handles": list(handles)}
-    return {**told, "rolled_back": undoing}
+    return {**told, "rolled_back": undoing, "confined": confined}
 
 
 def hides_failure(signal: Signal) -> bool:

@@ -250,10 +250,14 @@ class Server:
 
     # What a running step may ask.
 
-    def context(self) -> Document:
-        listening = [listener.blank.handle for listener in self._facts.listeners.values()]
-        settings, instance = self.observer.settings, self._state.instance
-        return inside.context(settings, instance, listening, undoing=self._undoing)
+    def context(self, *, confined: bool) -> Document:
+        settings, instance, undoing = self.observer.settings, self._state.instance, self._undoing
+        return inside.context(
+            settings, instance, self.handles(), undoing=undoing, confined=confined
+        )
+
+    def handles(self) -> Sequence[object]:
+        return [listener.blank.handle for listener in self._facts.listeners.values()]
 
     def before_writing(self, images: Sequence[Rendered]) -> None:
         stored = {"files": [image.to_json() for image in images]}

@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from collectagent.agent.cycle import Agent
+from collectagent.agent.setup import Setup
 from collectagent.cli.display import say
+from collectagent.cli.parser import UsageError
+from collectagent.config.loader import Loader
 from collectagent.core.words import PAUSE, REBOOT, brief
 from collectagent.errors import Exit
 
 
-def dry_run(agent: Agent) -> int:
+def previewing(loader: Loader, file: str | None) -> Setup:
+    """With the metadata of a file in place of the stack's, if one is named."""
+    if file is None:
+        return Setup(loader)
+    if not file:
+        raise UsageError("--metadata is empty: is a variable unset?")
+    # The sandbox's package is slow to load, and the service has no use for it.
+    from collectagent.testing.given import GivenSetup
+    from collectagent.testing.sandbox.metadata_file import read_metadata
+
+    return GivenSetup(loader, read_metadata(Path("/dev/stdin" if file == "-" else file)))
+
+
+def dry_run(agent: Agent, *, is_given: bool) -> int:
     agent.cycle()
     facts, notes = agent.loop.facts, agent.server.chronicle.notes
     if not facts.on_offer:
@@ -18,6 +35,8 @@ def dry_run(agent: Agent) -> int:
         return Exit.UNAVAILABLE
     for line in [*_before(agent), *notes, *_left_over(agent)] or ["nothing to do"]:
         say(line)
+    if is_given and any(note.startswith("the templates would fail:") for note in notes):
+        return Exit.HOOK_FAILED  # So that a pipeline can stop before the stack has the change.
     return Exit.USAGE if facts.bad_handle else Exit.OK
 
 

@@ -48,7 +48,7 @@ DROP_INS = {
     "cfn-get-metadata": "compat.cfn.get_metadata",
 }
 _OTHER_NAMES = {"os-config-applier": "compat.os_tools.apply", "systemctl": "cli.systemctl"}
-_FOR_A_RUN = ("handle", "handle_file", "dry_run", "timeout", "pidfile", "log_file")
+_FOR_A_RUN = ("handle", "handle_file", "dry_run", "metadata", "timeout", "pidfile", "log_file")
 _WITH_STATE = ("os-collect-config", "cfn-hup")
 _EXAMPLES = """\
 examples:
@@ -148,6 +148,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--timeout", metavar="DURATION", help="how long --once may wait (default: 10m)")
     add("--force", action="store_true", help="run every hook, changed or not")
     add("--dry-run", action="store_true", help="say what would happen, and change nothing")
+    add("--metadata", metavar="FILE", help="for --dry-run: JSON or YAML, in place of the stack's")
     add(
         "--handle",
         metavar="URL_OR_CURL",

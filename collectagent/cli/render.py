@@ -8,8 +8,8 @@ import re
 
 from collectagent import templates
 from collectagent.agent.looking import Look
-from collectagent.agent.setup import Setup
 from collectagent.cli import display, options
+from collectagent.cli.dry_run import previewing
 from collectagent.core.records import TEMPLATES
 from collectagent.errors import Exit
 from collectagent.metadata.redaction import MASK, is_secret
@@ -22,11 +22,17 @@ _COLOURS = {"+": "green", "-": "red"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It polls once and writes nothing.\n\nexample:\n  collectagent render | less"
+    parser.add_argument("--metadata", metavar="FILE", help="JSON or YAML, in place of the stack's")
+    parser.epilog = """\
+It polls once and writes nothing.
+
+examples:
+  collectagent render | less
+  collectagent render --metadata next.yaml"""
 
 
 def run(arguments: argparse.Namespace) -> int:
-    look = Look(Setup(options.loader(arguments)))
+    look = Look(previewing(options.loader(arguments), arguments.metadata))
     view = look.require_view()
     directory, settings = view.settings.templates_dir, view.settings
     if not directory or not templates.fingerprint(directory, required=is_named(settings)):

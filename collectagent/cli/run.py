@@ -8,9 +8,8 @@ from collectagent.agent.cycle import Agent, Mode
 from collectagent.agent.detach import detach
 from collectagent.agent.looking import as_last_run, peek
 from collectagent.agent.run import converge, serve
-from collectagent.agent.setup import Setup
 from collectagent.cli import options
-from collectagent.cli.dry_run import dry_run
+from collectagent.cli.dry_run import dry_run, previewing
 from collectagent.cli.options import UsageError
 from collectagent.config import values
 from collectagent.errors import ConfigError
@@ -28,10 +27,10 @@ def run(arguments: argparse.Namespace) -> int:
     loader = options.loader(arguments)
     if mode.once:  # As `status` does, or it would report on other hooks than the last agent's.
         loader = as_last_run(loader, peek(loader))
-    agent = Agent(Setup(loader), Control(), mode)
+    agent = Agent(previewing(loader, arguments.metadata), Control(), mode)
     agent.setup.hooks(agent.settings)  # A mistyped directory is refused before anything waits.
     if mode.dry:
-        return dry_run(agent)
+        return dry_run(agent, is_given=bool(arguments.metadata))
     if mode.once:
         options.refuse_inside_hook("--once")
         return converge(agent, timeout)
@@ -44,12 +43,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _check_usage(arguments: argparse.Namespace) -> None:
     needs = dict.fromkeys(("timeout", "force", "dry_run", "handle", "handle_file"), "once")
-    needs |= {"pidfile": "daemon", "log_file": "daemon", "daemon": "pidfile"}
+    needs |= {"pidfile": "daemon", "log_file": "daemon", "daemon": "pidfile", "metadata": "dry_run"}
     if arguments.once and arguments.daemon:
         raise UsageError("--once and --daemon exclude each other: choose one")
     for option, needed in needs.items():
         if getattr(arguments, option) not in (None, False) and not getattr(arguments, needed):
-            raise UsageError(f"--{option.replace('_', '-')} needs --{needed}")
+            raise UsageError(f"--{option} needs --{needed}".replace("_", "-"))
 
 
 def _handle(given: str | None) -> str | None:

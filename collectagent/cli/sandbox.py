@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import TextIO
 
 from collectagent.errors import ConfigError, Exit
+from collectagent.metadata.document import BLOCK, digest
 from collectagent.system import installation
 from collectagent.system.files import explain, make_directory
-from collectagent.testing.sandbox import CfnSandbox, Received
+from collectagent.testing.sandbox import HANG_UP, CfnSandbox, Received, Reply
 from collectagent.testing.sandbox.agent_settings import write_agent_settings
 from collectagent.testing.sandbox.metadata_file import MetadataFile
 
@@ -26,10 +27,11 @@ _TICK = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rollback", action="store_true", help="set `on_failure: rollback`")
+    parser.add_argument("--rollback", action="store_true", help="even without a health check")
     parser.epilog = """\
 It prints the agent's command to run in another terminal, follows edits to FILE, and shows each
-signal. It uses the directories hooks.d, templates and health.d that are beside FILE.
+signal. It uses the directories hooks.d, templates and health.d that are beside FILE. While a file
+named cut-off is there too, it answers nobody: a hook can make that, to lose contact.
 
 example:
   collectagent sandbox metadata.yaml"""
@@ -58,23 +60,18 @@ def run(arguments: argparse.Namespace) -> int:
         sandbox = cleanup.enter_context(_listen(arguments.port))
         try:
             directory = cleanup.enter_context(_private_directory(arguments.dir))
-            settings = write_agent_settings(
-                directory,
-                beside_file / "templates",
-                sandbox.block()["cfn"],
-                health_dir=beside_file / "health.d",
-                on_failure="rollback" if arguments.rollback else "retry",
-            )
+            cfn, rollback = sandbox.block()["cfn"], arguments.rollback
+            settings = write_agent_settings(directory, beside_file, cfn, rollback=rollback)
             make_directory(hooks_dir, 0o755)
         except OSError as error:
             raise ConfigError(f"cannot set up the sandbox: {explain(error)}") from None
         follower = _Follower(file, sandbox)
-        # Before every answer too, so that a poll just after a save sees it.
-        sandbox.intercept = lambda request, connection: follower.catch_up()
+        sandbox.intercept = lambda request, connection: follower.before_answering()
         sandbox.on_signal = _show_signal
         command = [*_this_program(), "--config", settings, "--hooks-dir", hooks_dir, "--once"]
         _say(f"Serving {file.path} at {sandbox.url} until Ctrl-C. In another terminal, run:")
         _say(shlex.join(map(str, command)))
+        _say("Leave out --once to have changes watched, or put status or rollback in its place.")
         while not stop_requests:
             time.sleep(_TICK)
             follower.catch_up()
@@ -87,12 +84,13 @@ class _Follower:
     def __init__(self, file: MetadataFile, sandbox: CfnSandbox) -> None:
         self._file = file
         self._sandbox = sandbox
-        self._additions = {
-            "os-collect-config": sandbox.block(),
-            "completion-handle": sandbox.new_handle(),
-        }
+        self._served = ""
         self._lock = threading.Lock()
         self._serve()
+
+    def before_answering(self) -> Reply | None:
+        self.catch_up()  # So that a poll just after a save sees it.
+        return HANG_UP if self._file.path.with_name("cut-off").exists() else None
 
     def catch_up(self) -> None:
         with self._lock:
@@ -103,10 +101,11 @@ class _Follower:
                 _say(f"{error}; still serving the last good version", sys.stderr)
 
     def _serve(self) -> None:
-        metadata = dict(self._file.document)
-        for key, value in self._additions.items():
-            metadata.setdefault(key, value)
-        self._sandbox.metadata = metadata
+        """Other data comes with a new handle, as in a stack update, so that each is answered."""
+        sandbox, document = self._sandbox, self._file.document
+        if digest(document) != self._served:
+            added = {BLOCK: sandbox.block(), "completion-handle": sandbox.new_handle()}
+            sandbox.metadata, self._served = {**added, **document}, digest(document)
 
 
 def _this_program() -> list[str]:

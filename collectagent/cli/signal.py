@@ -18,6 +18,7 @@ from collectagent.config.settings import Settings
 from collectagent.core.records import BY_HAND, Signal
 from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.metadata import paths
+from collectagent.metadata.redaction import MASK
 from collectagent.signals import direct, handles
 from collectagent.signals.courier import Courier
 from collectagent.signals.outbox import address
@@ -62,6 +63,12 @@ def run(arguments: argparse.Namespace) -> int:
         settings, found = _outside(arguments)
         instance = identity.stored_instance(settings)
         keep = direct.in_outbox(Store(settings.state_dir))
+    is_confined = bool(space and space.context.get("confined"))
+    if is_confined and (arguments.handle == "" or MASK in str(arguments.handle)):
+        raise UsageError(
+            "a hook with collectagent-user is given no handles: "
+            "leave out --handle, and the agent signals those at completion.path"
+        )
     targets = found if arguments.handle is None else [arguments.handle]
     signals = [s for given in targets if (s := _signal(given, arguments, instance))]
     if not signals:
@@ -72,6 +79,9 @@ def run(arguments: argparse.Namespace) -> int:
         display.say(inside.NOT_SENT)
         return Exit.OK
     direct.make_ready(signals, keep)
+    if is_confined:
+        display.say(f"{signals[0].outcome} is left for the agent to send when this hook ends")
+        return Exit.OK
     courier = Courier(settings, Cloud(Route.of(settings)))
     return report([direct.send_now(signal, courier, timeout, keep) for signal in signals])
 

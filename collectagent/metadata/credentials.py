@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from collectagent.metadata import paths
@@ -22,7 +22,9 @@ _PASTED = (
 _SHORTEST_KEY = 16  # A shorter text may equal other data by chance.
 
 
-def without_credentials(document: Document, handle_paths: Sequence[Pattern]) -> Document:
+def without_credentials(
+    document: Document, handle_paths: Sequence[Pattern], other_keys: Iterable[str] = ()
+) -> Document:
     """Leave out the cloud's credentials, the handles, and the deployments' scripts and secrets.
 
     A copy of a key or a handle inside other text is masked. The given document is not changed.
@@ -31,11 +33,10 @@ def without_credentials(document: Document, handle_paths: Sequence[Pattern]) -> 
     kept: Document = paths.without(document, places)
     if isinstance(kept.get("deployments"), list):
         kept["deployments"] = [_public_deployment(each, places) for each in kept["deployments"]]
-    sources = paths.without(
-        document.get(BLOCK), [("rollout",)]
-    )  # Its password may be the app's too.
+    # The lock's password may be the application's too.
+    sources = paths.without(document.get(BLOCK), [("rollout",)])
     handles = [found for path in handle_paths for _, found in paths.find(document, path)]
-    keys = {key for key in secrets_in([sources, handles]) if len(key) >= _SHORTEST_KEY}
+    keys = {k for k in (*secrets_in([sources, handles]), *other_keys) if len(k) >= _SHORTEST_KEY}
     pasted = re.compile("|".join([*_PASTED, *map(re.escape, sorted(keys, reverse=True))]))
     return {key: _masked(value, pasted) for key, value in kept.items()}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from collectagent.core.facts import Listener
@@ -17,6 +17,7 @@ from collectagent.signals.handles import Handle
 from collectagent.system.log import mask
 
 _LAST_WORDS = 1000
+_STAND_IN = "https://agent.invalid/handle-{}"
 
 
 def listeners(given: Mapping[str, Any], instance: str) -> tuple[dict[str, Listener], str]:
@@ -44,19 +45,27 @@ def address(given: Any, handle: Handle, instance: str) -> Signal:
     return Signal(given, handle.key, handle.label, identifier, True, instance=instance)
 
 
-def from_notes(notes: Iterable[Document], author: str) -> list[Signal]:
-    """The signals that a hook has sent by itself."""
-    return [signal for note in notes if (signal := _from_note(note, author))]
+def stand_ins(given: Sequence[Any]) -> dict[str, Any]:
+    """The handles, by what a hook of another user is given in their place."""
+    return {_STAND_IN.format(number): handle for number, handle in enumerate(given, 1)}
 
 
-def _from_note(note: Document, author: str) -> Signal | None:
+def from_notes(notes: Iterable[Document], author: str, given: Sequence[Any] = ()) -> list[Signal]:
+    """The signals that a hook has sent by itself, or has left for the handles that are `given`."""
+    return [signal for note in notes if (signal := _from_note(note, author, stand_ins(given)))]
+
+
+def _from_note(note: Document, author: str, hidden: Mapping[str, Any]) -> Signal | None:
     """A hook's own. It may be another user's, so it is believed only as far as its own handle."""
     try:
+        if real := hidden.get(str(note["handle"])):
+            note = {**note, "handle": real, "status": "pending"}
         handle = handles.parse(note["handle"])
         if not handle or note["status"] not in ("pending", "sent", "not awaited", "refused"):
             return None
-        return address(note["handle"], handle, str(note["instance"]))._replace(
-            id=str(note["id"]),
+        blank = address(note["handle"], handle, str(note["instance"]))
+        return blank._replace(
+            id=blank.id if real and note["id"] == blank.instance else str(note["id"]),
             status=note["status"],
             success=bool(note["success"]),
             reason=mask(str(note["reason"])),

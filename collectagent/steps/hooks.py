@@ -11,6 +11,7 @@ from typing import Any
 from collectagent.core.facts import Ending, Task
 from collectagent.core.tasks import digest_in
 from collectagent.errors import StateError
+from collectagent.metadata.diff import Change, diff
 from collectagent.metadata.document import digest, digest_bytes
 from collectagent.signals import outbox
 from collectagent.state.logs import MOST_BYTES
@@ -56,13 +57,22 @@ class Hook(Step):
         own = now if task.cursor.memo.get("edited meanwhile") else None
         return ending._replace(memo={"edited meanwhile": True}, fingerprint=own)
 
+    def account(self) -> pwd.struct_passwd | None:
+        return pwd.getpwnam(self.user) if self.user else None
+
+    def is_confined(self, space: Workspace) -> bool:
+        """Whether the cloud's credentials and the handles are kept from it."""
+        return space.for_another_user
+
     def _run(self, task: Task, view: View, launcher: Launcher) -> Ending:
         try:
-            user = pwd.getpwnam(self.user) if self.user else None  # A hook may have made it.
+            user = self.account()  # A hook may have made it.
         except KeyError:
             return Ending("failed", f"could not be started: there is no user {self.user}")
         try:
             with workspace(launcher.store, user) as space:
+                view = view._replace(is_confined=self.is_confined(space))
+                handles = launcher.agent.handles()
                 with launcher.store.disk.reporting("write"):
                     command = self.command(task, view, launcher, space)._replace(user=user)
                     space.hand_over()
@@ -74,15 +84,16 @@ class Hook(Step):
                     last_words=last_words,
                     output=self._output(space),
                     printed={self.label: text},
-                    signals=outbox.from_notes(space.signals_left(), self.label),
+                    signals=outbox.from_notes(space.signals_left(), self.label, handles),
                 )
         except StateError as error:
             return Ending("failed", f"could not be started: {error}")
 
     def command(self, task: Task, view: View, launcher: Launcher, space: Workspace) -> Command:
+        listed = self._listed(task, view, launcher)
         files = {
             "COLLECTAGENT_PREVIOUS": space.write("previous.json", launcher.previous(task, view)),
-            "COLLECTAGENT_CHANGES": space.write_json("changes.json", self._listed(task, launcher)),
+            "COLLECTAGENT_CHANGES": space.write_json("changes.json", listed),
             "COLLECTAGENT_OUTPUT": space.write("output", b""),
         }
         env = launcher.environment(space, view) | {k: str(v) for k, v in files.items()}
@@ -100,9 +111,18 @@ class Hook(Step):
             return Ending("not ready", f"is not ready{said}")
         return Ending("failed", result.problem + said, hopeless=result.timed_out)
 
-    def _listed(self, task: Task, launcher: Launcher) -> list[dict[str, Any]]:
+    def _listed(self, task: Task, view: View, launcher: Launcher) -> list[dict[str, Any]]:
         """A rendered file is listed under its own path, with digests for values."""
-        listed = [change.as_json() for change in self.changes(task, launcher.store.snapshots)]
+        snapshots = launcher.store.snapshots
+
+        def as_shown(old: str, _new: str) -> list[Change] | None:
+            before = snapshots.get(old, hold=False) if old else {}
+            if before is None:
+                return None
+            return list(diff(view.shown(before), view.shown(view.document)))
+
+        changes = self.changes(task, as_shown if view.is_confined else snapshots.changes)
+        listed = [change.as_json() for change in changes]
         for name in task.changed_files:
             old, new = digest_in(task.cursor.files.get(name)), digest_in(task.files.get(name))
             kind = "removed" if new is None else "added" if old is None else "changed"

@@ -8,12 +8,13 @@ import os
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from collectagent.config.settings import Settings
 from collectagent.core.facts import Task
+from collectagent.metadata.credentials import without_credentials
 from collectagent.metadata.deployments import Deployment
-from collectagent.metadata.document import Document
+from collectagent.metadata.document import Document, canonical
 from collectagent.metadata.redaction import secrets_in
 from collectagent.state import workspace
 from collectagent.state.store import Store
@@ -35,13 +36,24 @@ class View(NamedTuple):
     document: Document
     documents: Mapping[str, Document]  # By source, in the order in which they merge.
     deployments: Sequence[Deployment]
+    is_confined: bool = False  # It is for a hook of another user.
+
+    def shown(self, document: Document) -> Document:
+        """This or any other version, as the step may see it."""
+        if not self.is_confined:
+            return document
+        keys = (pair.secret for pair in self.settings.credentials)
+        return without_credentials(document, self.settings.completion.path, keys)
 
 
 class Supervisor(Protocol):
     """What a running step may ask of the agent."""
 
-    def context(self) -> Document:
+    def context(self, *, confined: bool) -> Document:
         """For commands that are called from inside the run."""
+
+    def handles(self) -> Sequence[Any]:
+        """Those that wait for the steps, as they were given."""
 
     def before_writing(self, images: Sequence[Rendered]) -> None:
         """Before files are replaced, with what a rollback would need of them."""
@@ -80,13 +92,13 @@ class Launcher:
             if name != view.snapshot
         }
         secrets.learn("previous", [self._previous[1], {"secret": list(self._secrets.values())}])
-        return self._text(self._previous[1])
+        return self._text(self._previous[1], view)
 
     def environment(self, space: Workspace, view: View) -> dict[str, str]:
-        space.write_json(workspace.CONTEXT, self.agent.context())
-        metadata = space.write("metadata.json", self._text(view.document))
+        space.write_json(workspace.CONTEXT, self.agent.context(confined=view.is_confined))
+        metadata = space.write("metadata.json", self._text(view.document, view))
         sources = [
-            space.write(f"source-{name}.json", self._text(document))
+            space.write(f"source-{name}.json", self._text(document, view))
             for name, document in view.documents.items()
         ]
         return {
@@ -145,7 +157,9 @@ class Launcher:
             shutil.rmtree(self._links.path, ignore_errors=True)
         self._linked = None
 
-    def _text(self, document: Document) -> bytes:
+    def _text(self, document: Document, view: View) -> bytes:
+        if view.is_confined:
+            return canonical(view.shown(document))
         if id(document) not in self._texts:
             self._texts[id(document)] = document, self.store.snapshots.text(document)
         return self._texts[id(document)][1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -83,12 +83,14 @@ class Step:
         found = snapshots.changes(old, new) if old else None
         return found is None or any(narrow(found, self.watch, self.ignore))
 
-    def changes(self, task: Task, snapshots: Snapshots) -> list[Change]:
+    def changes(
+        self, task: Task, between: Callable[[str, str], list[Change] | None]
+    ) -> list[Change]:
         """A failed run may have applied any part of its data, so that must be undone too."""
         found: dict[tuple[str, ...], Change] = {}
         for snapshot in (task.cursor.applied, *reversed(task.cursor.attempted)):
-            since = snapshots.changes(snapshot, task.snapshot)
-            since = snapshots.changes("", task.snapshot) if since is None else since
+            since = between(snapshot, task.snapshot)
+            since = between("", task.snapshot) if since is None else since
             for change in narrow(since or (), self.watch, self.ignore):
                 found.setdefault(change.keys, change)
         return list(found.values())
@@ -96,5 +98,6 @@ class Step:
     def why(self, task: Task, snapshots: Snapshots) -> str:
         if task.reason in ("first", "drain", "rejoin"):
             return task.reason
-        paths = [*(change.path for change in self.changes(task, snapshots)), *task.changed_files]
+        changes = self.changes(task, snapshots.changes)
+        paths = [*(change.path for change in changes), *task.changed_files]
         return f"{task.reason}: {name_some(paths)}" if paths else task.reason

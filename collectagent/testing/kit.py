@@ -18,9 +18,13 @@ from unittest import mock
 
 from collectagent.agent.cycle import Agent, Mode
 from collectagent.config.loader import DEFAULT_FILE, Loader
+from collectagent.core.change import why_not_by_hand
 from collectagent.core.facts import Task
-from collectagent.metadata.document import parse
+from collectagent.core.health import MOST_FAILED_ROUNDS
+from collectagent.core.records import State
+from collectagent.metadata.document import Document, parse
 from collectagent.state.store import Store
+from collectagent.system import groups
 from collectagent.system.control import SYSTEMD_VARIABLES, Control
 from collectagent.system.files import make_directory, write_atomically
 from collectagent.system.log import Secrets, log, mask, secrets
@@ -53,6 +57,8 @@ class Kit:
         self.write(f"{_COMMANDS}/collectagent", f'#!/bin/sh\nexec {own} "$@"\n', 0o755)
         make_directory(self.path("/etc"), 0o755)
         self.reboot()
+        self._metadata: Document = {}
+        self._handle = ""
 
     def __enter__(self) -> Kit:
         return self
@@ -109,21 +115,49 @@ class Kit:
         *,
         before: Mapping[str, Any] | None = None,
         force: bool = False,
+        cuts_off: bool = False,
     ) -> Result:
-        """One cycle on `after`. The server remembers earlier runs; `before` is one more of them."""
+        """One cycle on `after`. The server remembers earlier runs; `before` is one more of them.
+
+        With `cuts_off`, the stack cannot be reached from the change until its rollback.
+        """
         __tracebackhide__ = True
         if before is not None:
             first = self.run(before)
             if not first.signal or first.signal.status != "SUCCESS":
                 raise AssertionError(f"the `before` metadata was not applied:\n{first.log}")
-        self.write(_CALLS, "")
+        self._metadata = parse(json.dumps(dict(after)))
         # A new handle each time, as after a stack update, so that every run is answered.
-        handle = f"https://heat.invalid/v1/waitcondition/TestHandle?{uuid.uuid4()}"
+        self._handle = f"https://heat.invalid/v1/waitcondition/TestHandle?{uuid.uuid4()}"
+        return self._cycles(Mode(once=True, force=force), cuts_off=cuts_off)
+
+    def watch(self) -> Result:
+        """Go on with the health checks after the last change, for as many rounds as reject it."""
+        __tracebackhide__ = True
+        if not self._state().watch:
+            raise AssertionError("nothing is watched: that needs a health check, and a change")
+        return self._cycles(Mode(), rounds=MOST_FAILED_ROUNDS)
+
+    def rollback(self, reason: str = "no reason was given") -> Result:
+        """Do what `collectagent rollback` does."""
+        __tracebackhide__ = True
+        if problem := why_not_by_hand(self._state()):
+            raise AssertionError(f"there is nothing to roll back: {problem}")
+        return self._cycles(Mode(once=True, rollback=reason))
+
+    def _state(self) -> State:
+        with self._environment():
+            return Store(Loader().local.state_dir, writable=False).load()
+
+    def _cycles(self, mode: Mode, *, cuts_off: bool = False, rounds: int = 0) -> Result:
+        self.write(_CALLS, "")
+        handle, commands = self._handle, self.path(_COMMANDS)
         with self._environment(), _capturing_log() as lines:
-            setup = KitSetup(Loader(), parse(json.dumps(dict(after))), self.path(_COMMANDS))
-            agent = Agent(setup, Control(), Mode(once=True, force=force, handle=handle))
+            setup = KitSetup(self._metadata, handle, commands, cuts_off=cuts_off)
+            agent = Agent(setup, Control(), mode)
+            _as_if_beside_a_service(agent.store)
             pace, receipts = agent.cycle(), agent.store.outbox.all()
-            while agent.status.is_checking:
+            while agent.status.is_checking or (agent.loop.state.watch and setup.rounds < rounds):
                 time.sleep(pace.look_in)
                 pace = agent.cycle(poll=False)
                 receipts |= agent.store.outbox.all()
@@ -143,6 +177,7 @@ class Kit:
             text,
             rolled_back=agent.status.line("rollback") is not None,
             rebooting=any(task.rebooting for task in agent.loop.decision.tasks),
+            drained=agent.status.is_drained,
             drifted=agent.status.drifted,
         )
 
@@ -159,6 +194,14 @@ class Kit:
                 yield
         finally:
             os.umask(umask)
+
+
+def _as_if_beside_a_service(store: Store) -> None:
+    """Only then is a change watched."""
+    store.prepare()
+    state = store.load()
+    state.service = groups.own_signature()
+    store.save(state)
 
 
 def _hook_results(tasks: Sequence[Task], setup: KitSetup, store: Store) -> dict[str, HookResult]:

@@ -44,6 +44,7 @@ class Result:
     log: str = field(repr=False)
     rolled_back: bool = False
     rebooting: bool = False  # A hook has asked for it: call the kit's `reboot`, and run again.
+    drained: bool = False  # A drain hook has the server out of its pool.
     drifted: Sequence[str] = ()
 
     def __getitem__(self, name: str) -> HookResult:

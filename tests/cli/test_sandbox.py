@@ -113,13 +113,20 @@ def test_a_bad_start_gets_one_line_and_harms_nothing(bare_server, arguments, cau
 def test_a_rollback_can_be_tried_by_hand_and_nothing_reboots(bare_server):
     bare_server.write("data.yaml", "colour: blue")
     bare_server.write("hooks.d/10-paint", HOOK, 0o755)
-    session = Session(bare_server, "sandbox", "data.yaml", "--rollback")
+    session = Session(bare_server, "sandbox", "data.yaml")
     bare_server.write("health.d/10-dry", "#!/bin/sh\n", 0o755)
     session.paste()
     bare_server.write("data.yaml", "colour: red")
     session.paste(expect=1)
     session.shows("the server is healthy again")
     assert bare_server.path("seen").read_text().split() == ["blue", "red", "blue"]
+
+    bare_server.write("data.yaml", "colour: green")
+    session.paste()
+    session.printed = session.printed.replace("--once", "rollback --reason ugly")
+    session.paste()
+    session.shows("rolled back by hand: ugly")
+    assert bare_server.path("seen").read_text().split()[3:] == ["green", "blue"]
 
     [settings] = (word for word in shlex.split(session.printed) if word.endswith(".yaml"))
     assert yaml.safe_load(Path(settings).read_text())["reboot_command"][0] == "sh"

@@ -15,6 +15,8 @@ tests:
       - {series: 'collectagent_step_failed{instance="a",kind="hook",name="10-a"}', values: 1x60}
       - {series: 'collectagent_rolled_back{instance="a"}', values: 1x60}
       - {series: 'collectagent_rolled_back{instance="well"}', values: 0x60}
+      - {series: 'collectagent_drained{instance="a"}', values: 1x60}
+      - {series: 'collectagent_drained{instance="well"}', values: 0x38 1x12 0x10}
       - {series: 'collectagent_rollout_status{instance="a",group="db",status="holding a slot"}', values: 1x60}
       - {series: 'collectagent_rollout_status{instance="b",group="db",status="waiting for a slot"}', values: 1x60}
       - {series: 'collectagent_rollout_status{instance="c",group="web",status="waiting for a slot"}', values: 1x25 stale}
@@ -41,6 +43,7 @@ tests:
           - {labels: '{alertname="CollectagentNotConverged",instance="stuck"}', value: 1}
           - {labels: '{alertname="CollectagentDeploymentFailed",instance="a"}', value: 1}
           - {labels: '{alertname="CollectagentRolledBack",instance="a"}', value: 1}
+          - {labels: '{alertname="CollectagentStaysDrained",instance="a"}', value: 1}
           - {labels: '{alertname="CollectagentRolloutStalled",instance="a",group="db"}', value: 1}
           - {labels: '{alertname="CollectagentRolloutNotMoving",group="db"}', value: 1}
           - {labels: '{alertname="CollectagentSignalUndelivered",instance="a"}', value: 1}

@@ -156,6 +156,62 @@ def test_a_run_leaves_this_process_as_it_was(hook_kit, script):
     assert (dict(os.environ), logger.handlers, logger.level, logger.propagate) == before
 
 
+@pytest.fixture
+def pooled(hook_kit, script, tmp_path):
+    """It has a drain hook and a health check, and has applied port 1."""
+    script("# collectagent-stage: drain\npool $COLLECTAGENT_REASON", "10-pool")
+    script("serve $(collectagent get port)", "20-web")
+    (tmp_path / "up").write_text("#!/bin/sh\n! test -e $COLLECTAGENT_ROOT/down\n")
+    (tmp_path / "up").chmod(0o755)
+    hook_kit.health_checks(tmp_path / "up")
+    hook_kit.fake("pool")
+    hook_kit.fake("serve", "rm -f $COLLECTAGENT_ROOT/down")
+    hook_kit.run({"port": 1})
+    return hook_kit
+
+
+def calls(kit):
+    return ", ".join(map(" ".join, kit.calls))
+
+
+def test_a_change_drains_is_watched_and_is_undone_when_it_fails_late(pooled):
+    assert pooled.run({"port": 2}).signal.status == "SUCCESS"
+    assert calls(pooled) == "pool drain, serve 2, pool rejoin"
+    assert (pooled.watch().rolled_back, calls(pooled)) == (False, "")
+    pooled.write("/down", "")
+    result = pooled.watch()
+    assert (result.rolled_back, result.drained, result.signal.status) == (True, False, "FAILURE")
+    assert calls(pooled) == "pool drain, serve 1, pool rejoin"
+    with pytest.raises(AssertionError, match="nothing is watched"):
+        pooled.watch()
+
+
+def test_a_change_can_cut_the_server_off(pooled):
+    assert "cut the server off" in pooled.run({"port": 2}, cuts_off=True).signal.reason
+    assert calls(pooled) == "pool drain, serve 2, serve 1, pool rejoin"
+
+
+def test_a_change_can_be_rolled_back_by_hand(pooled):
+    with pytest.raises(AssertionError, match="no earlier version"):
+        pooled.rollback()
+    pooled.run({"port": 2})
+    assert "by hand: slow" in pooled.rollback("slow").signal.reason
+    assert calls(pooled) == "pool drain, serve 1, pool rejoin"
+
+
+def test_a_hook_of_another_user_is_given_as_little_as_on_a_server(hook_kit, script):
+    script("""
+        # collectagent-user: nova
+        collectagent get | tr -d ' \\n'; echo
+        collectagent signal --handle "$(collectagent get completion-handle)"
+        collectagent signal -e 3
+    """)
+    result = hook_kit.run({"port": 1, "os-collect-config": {"cfn": {}}})
+    assert '10-hook: {"port":1}' in result.log
+    assert "is given no handles" in result.log
+    assert result.signal[:2] == ("FAILURE", "exited with status 3")
+
+
 def test_the_plugin_does_not_load_the_agent():
     code = "import sys, collectagent.testing.plugin; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

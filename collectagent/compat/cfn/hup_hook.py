@@ -68,6 +68,9 @@ class HupHook(Hook):
             return facts._replace(waits_for="its resource")
         return facts._replace(idle=not self._fires(cursor, view, snapshots))
 
+    def is_confined(self, space: Workspace) -> bool:
+        return False  # An action with `runas` gets all of its resource's metadata, as on AWS.
+
     def ending(self, result: Result, last_words: str, space: Workspace) -> Ending:
         return without_not_ready(super().ending(result, last_words, space), result, last_words)
 

@@ -15,17 +15,14 @@ _NO_REBOOT = "the sandbox reboots nothing: the test kit can follow a reboot"
 
 
 def write_agent_settings(
-    directory: Path,
-    templates_dir: Path,
-    cfn: dict[str, Any],
-    *,
-    health_dir: Path | None = None,
-    on_failure: str = "retry",
+    directory: Path, authors: Path, cfn: dict[str, Any], *, rollback: bool
 ) -> Path:
+    """`authors` is the directory that holds the templates and the health checks."""
     path = directory / "collectagent.yaml"
     if path.exists() and not (path.is_file() and read_bounded(path).startswith(_HEADER)):
         raise ConfigError(f"{path} is not the sandbox's to replace: choose another --dir")
-    health_dir = health_dir or directory / "health.d"
+    templates_dir, health_dir = authors / "templates", authors / "health.d"
+    make_directory(templates_dir, 0o755)
     make_directory(health_dir, 0o755)
     settings = {
         "collectors": ["cfn"],
@@ -33,8 +30,8 @@ def write_agent_settings(
         "state_dir": str(directory / "state"),
         "templates_dir": str(templates_dir),
         "render_root": str(directory / "root"),
-        "health": {"dir": str(health_dir), "within": 5},
-        "on_failure": on_failure,
+        "health": {"dir": str(health_dir), "within": 5, "watch_for": 30},
+        **({"on_failure": "rollback"} if rollback else {}),
         "reboot_command": ["sh", "-c", f"echo '{_NO_REBOOT}'; exit 1"],
         "heat_local": {"path": []},
         "no_proxy": ["127.0.0.1"],

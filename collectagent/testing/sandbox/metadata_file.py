@@ -26,10 +26,7 @@ class MetadataFile:
         self._seen = found
         if isinstance(found, str):
             raise ConfigError(found)
-        try:
-            self.document = self._parse(found)
-        except DocumentError as error:
-            raise ConfigError(f"{self.path} {error}") from None
+        self.document = _parse(self.path, found)
         return True
 
     def _content_or_problem(self) -> bytes | str:
@@ -40,14 +37,30 @@ class MetadataFile:
         except OSError as error:
             return explain(error)
 
-    def _parse(self, data: bytes) -> document.Document:
-        try:
-            # JSON first, since YAML misreads some of it: tabs, surrogate pairs, exponents.
-            return document.parse(data)
-        except DocumentError:
-            if self.path.suffix.lower() == ".json" or len(data) > document.MAX_BYTES:
-                raise
-        found = exact_yaml.load(data)
-        if not isinstance(found, dict):
-            raise DocumentError("must hold lines of the form `name: value`, or {} for no metadata")
-        return found
+
+def read_metadata(path: Path) -> document.Document:
+    """Once, so that it may be a pipe."""
+    try:
+        return _parse(path, read_bounded(path))
+    except OSError as error:
+        raise ConfigError(f"cannot read {explain(error)}") from None
+
+
+def _parse(path: Path, data: bytes) -> document.Document:
+    try:
+        found = _json_or_yaml(path, data)
+    except DocumentError as error:
+        raise ConfigError(f"{path} {error}") from None
+    if not isinstance(found, dict):
+        raise ConfigError(f"{path} must hold lines of the form `name: value`, or {{}} for none")
+    return found
+
+
+def _json_or_yaml(path: Path, data: bytes) -> object:
+    try:
+        # JSON first, since YAML misreads some of it: tabs, surrogate pairs, exponents.
+        return document.parse(data)
+    except DocumentError:
+        if path.suffix.lower() == ".json" or len(data) > document.MAX_BYTES:
+            raise
+    return exact_yaml.load(data)
