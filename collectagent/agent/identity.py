@@ -19,7 +19,7 @@ def owner(state: State, settings: Settings) -> Owner:
     """A mark that only the state has, or only the server, says nothing."""
     marks = host.marks()
     same = {name: state.disk[name] == mark for name, mark in marks.items() if name in state.disk}
-    has_other_id = state.instance not in ("", settings.instance)
+    has_other_id = state.instance not in ("", settings.instance_id or host.id_among(marks))
     if has_other_id and (settings.instance_id or not _has_only_its_id_changed(state, same)):
         return "another server"
     # Images are built with a machine id in them, and not every server has cloud-init.

@@ -86,6 +86,8 @@ class Disk:
             if not path.parent.is_dir():  # A hook may have removed it.
                 files.make_directory(self.directory)
                 files.make_directory(path.parent)
+            if not durable:  # ext4 writes a file out at once if it replaces another.
+                path.unlink(missing_ok=True)
             files.write_atomically(path, data, durable=durable)
         self.changed = True
 

@@ -65,9 +65,13 @@ def cursor_from_json(stored: Document) -> Cursor:
 
 
 def _to_json(fields: Document) -> Document:
-    held = (name for name in fields.keys() & _RECORDS.keys() if fields[name] is not None)
-    nested = (name for name in held if _RECORDS[name] is not Moment)
-    return {**fields, **{name: _to_json(fields[name]._asdict()) for name in nested}}
+    """Tuples become lists, so that a state which has not changed equals what was read."""
+    stored = dict(fields)
+    for name, value in fields.items():
+        if isinstance(value, tuple):
+            is_record = _RECORDS.get(name, Moment) is not Moment
+            stored[name] = _to_json(fields[name]._asdict()) if is_record else list(value)
+    return stored
 
 
 def _from_json(stored: Document) -> Document:

@@ -23,24 +23,17 @@ class Snapshots:
         self._changes: dict[tuple[str, str], list[Change]] = {}  # The latest few.
 
     def put(self, document: Document) -> str:
-        data = canonical(document)
-        name = digest_bytes(data)
-        stored = self._disk.read(_file(name))
-        if stored != data:
-            if stored is not None:
-                self._disk.set_aside(_file(name))
-            self._disk.write(_file(name), data)
         # Not the document itself, whose key order must reach no hook or template.
-        known = self._cache[name][1] if name in self._cache else sharing(document, self._held())
-        self._cache[name] = self._version(name), known
-        return name
+        shared = sharing(document, self._held())
+        name = self._name_of(shared)
+        return name if name and self.get(name) is not None else self._write(shared)
 
     def get(self, name: str, *, hold: bool = True) -> Document | None:
         """None if it is lost. With `hold` it stays in memory, so callers must not change it."""
         version, known = self._cache.get(name, (None, None))
         if known is not None:
             if version != self._version(name):
-                self.put(known)  # Somebody has touched the file, but we still know better.
+                self._write(known)  # Somebody has touched the file, but we still know better.
             return known
         if (data := self._read(name)) is None:
             return None
@@ -56,11 +49,9 @@ class Snapshots:
 
     def text(self, document: Document) -> bytes:
         """Its canonical form, which is far quicker to read than to make again."""
-        for name, (_, held) in self._cache.items():
-            data = self._disk.read(_file(name)) if held is document else None
-            if data and digest_bytes(data) == name:
-                return data
-        return canonical(document)
+        name = self._name_of(document)
+        data = name and self._disk.read(_file(name))
+        return data if data and digest_bytes(data) == name else canonical(document)
 
     def changes(self, old: str, new: str) -> list[Change] | None:
         """None if either is lost. No name stands for no data."""
@@ -83,6 +74,21 @@ class Snapshots:
         for name in self._disk.names("snapshots"):
             if name not in names and len(name) == 64:
                 self._disk.remove(_file(name))
+
+    def _name_of(self, document: Document) -> str:
+        """The name under which this very object is held, if it is."""
+        return next((name for name, (_, held) in self._cache.items() if held is document), "")
+
+    def _write(self, document: Document) -> str:
+        data = canonical(document)
+        name = digest_bytes(data)
+        stored = self._disk.read(_file(name))
+        if stored != data:
+            if stored is not None:
+                self._disk.set_aside(_file(name))
+            self._disk.write(_file(name), data)
+        self._cache[name] = self._version(name), self._cache.get(name, (None, document))[1]
+        return name
 
     def _read(self, name: str) -> bytes | None:
         data = self._disk.read(_file(name))

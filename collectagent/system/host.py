@@ -34,7 +34,10 @@ def system_path(path: str) -> Path:
 
 
 def instance_id() -> str:
-    found = marks()
+    return id_among(marks())
+
+
+def id_among(found: dict[str, str]) -> str:
     ids = (found[name] for name in (CLOUD_ID, FIRMWARE_ID, MACHINE_ID) if name in found)
     return next(ids, os.uname().nodename)
 
