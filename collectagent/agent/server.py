@@ -263,6 +263,9 @@ class Server:
         stored = {"files": [image.to_json() for image in images]}
         self._before_writing(self.store.snapshots.put(stored) if images else "")
 
+    def undo_record(self) -> Sequence[str]:
+        return self._state.trial.undo
+
     def is_withdrawn(self, deployment: str) -> bool:
         if time.monotonic() < self._next_poll:
             return False

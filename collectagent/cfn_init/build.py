@@ -84,7 +84,7 @@ class Build:
         self.foreseen: set[Trigger] = set()  # In every config so far, by a dry run.
         self.own_restarts: list[tuple[Config, Service]] = []
         self.actions: list[Action] = []
-        self._section = ""
+        self.trigger: Trigger = ("", "")  # The section and the item that are being applied.
 
     @functools.cached_property
     def downloads(self) -> Downloads:
@@ -102,7 +102,7 @@ class Build:
     @contextlib.contextmanager
     def item(self, section: str, name: str) -> Iterator[None]:
         """A dry run goes on past a failure, which a step before it might have prevented."""
-        self._section = section
+        self.trigger = (section, name)
         try:
             self.heed_stop()
             yield
@@ -128,7 +128,7 @@ class Build:
 
         The restarts are stored first, so that no crash or failure can lose them.
         """
-        trigger = (kind or self._section, item)
+        trigger = (kind or self.trigger[0], item)
         self.changed.add(trigger)
         if self.dry:
             self.foreseen.add(trigger)
@@ -139,7 +139,7 @@ class Build:
 
     def record(self, item: str, verb: str, why: str) -> bool:
         """The same for a change that restarts nothing."""
-        action = Action(mask(self.config.name), self._section, mask(item), verb, mask(why))
+        action = Action(mask(self.config.name), self.trigger[0], mask(item), verb, mask(why))
         self.actions.append(action)
         if not self.dry:
             log.info("%s", action)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from collectagent.cfn_init import accounts, commands, files, memory, packages, services, sources
-from collectagent.cfn_init.build import Build, Remember, Runner, place
+from collectagent.cfn_init.build import Build, Remember, Runner
 from collectagent.cfn_init.config_sets import configs_in
 from collectagent.cfn_init.model import INIT_KEY, Action, Config, InitError
 from collectagent.cfn_init.reading import Entry, learn_secrets, read_config, read_logins
@@ -41,7 +41,7 @@ def apply(
     the directory `keep`. A rollback restores them all, and then applies the old metadata.
     """
     learn_secrets(metadata)
-    if (init := metadata.get(INIT_KEY)) is None and not place(services.NOTES).exists():
+    if (init := metadata.get(INIT_KEY)) is None and not services.has_been_undone():
         return []
     actions: list[Action] = []
     try:

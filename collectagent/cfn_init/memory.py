@@ -19,6 +19,7 @@ from collectagent.system.host import system_path
 from collectagent.system.log import log
 
 DIRECTORY = "/var/lib/cfn-init"
+NOTES = f"{DIRECTORY}/rolled-back"  # Only a rollback writes them, and the next run obeys them.
 LONGEST_WAIT = 600  # The holder may be waiting for a service that runs this cfn-init.
 
 

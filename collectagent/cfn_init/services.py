@@ -11,14 +11,13 @@ from collections.abc import Collection
 from pathlib import Path
 
 from collectagent.cfn_init.build import Build, place
-from collectagent.cfn_init.memory import DIRECTORY
+from collectagent.cfn_init.memory import NOTES
 from collectagent.cfn_init.model import Config, InitError, Service, Trigger
 from collectagent.system.host import system_path
 from collectagent.system.log import log
 from collectagent.templates import Rendered
 
 _ROLLBACK = "the rollback"  # In place of a config's name.
-NOTES = f"{DIRECTORY}/rolled-back"
 _PROPERTIES = "Id,FragmentPath,DropInPaths,EnvironmentFiles,ExecStart,WorkingDirectory"
 _STARTED = "ExecMainStartTimestampMonotonic"
 _CONFIGURATION = re.compile(r"(\.(conf|cfg|cnf|ini|json|ya?ml|toml|xml|hcl|properties)|file)$")
@@ -118,10 +117,20 @@ def apply(build: Build) -> None:
             _service(build, service)
 
 
+def has_been_undone() -> bool:
+    return os.path.isdir(place(NOTES)) and any(place(NOTES).glob("[!.]*"))
+
+
 def put_back(build: Build) -> None:
     """Obey the notes that a rollback has restored. The Init that follows has the last word."""
     watched = {s.name for config in build.configs_left for s in config.services if s.triggers}
     notes = {path: json.loads(path.read_bytes()) for path in place(NOTES).glob("[!.]*")}
+    undone = {path: tuple(notes.pop(path)) for path in place(NOTES).glob("[!.]*.trigger")}
+    for config in build.configs_left:
+        for service in config.services:
+            build.owed.add(config.name, service.name, service.triggers & {*undone.values()})
+    for path in undone:
+        path.unlink()
     for path, fields in sorted(notes.items(), key=lambda note: bool(note[1].get("running"))):
         service = Service(**fields)
         if service.running and service.name not in watched:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shutil
 import stat
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from collectagent import templates
 from collectagent.cfn_init.build import Build, place
-from collectagent.cfn_init.memory import DIRECTORY
+from collectagent.cfn_init.memory import DIRECTORY, NOTES
 from collectagent.metadata.document import digest
 from collectagent.system.log import log
 from collectagent.templates import Rendered, target
@@ -35,10 +36,18 @@ def write(build: Build, files: Sequence[Rendered], *, durable: bool = True) -> l
     def note(found: list[Rendered]) -> None:
         images.extend(found)
         if build.remember:
-            build.remember(found)
+            build.remember([*found, *_trigger_note(build)])
 
     templates.commit(files, remember=note, control=build.control, keep=build.keep, durable=durable)
     return images
+
+
+def _trigger_note(build: Build) -> list[Rendered]:
+    """To put this item back is a change too, for the services that the last good Init has."""
+    if build.trigger not in build.changed:
+        return []
+    path = place(f"{NOTES}/{digest(build.trigger)[:16]}.trigger")
+    return [Rendered(str(path), path, json.dumps(build.trigger).encode())]
 
 
 def shelf(path: Path, kind: str) -> Path:

@@ -176,7 +176,7 @@ def _after(state: State, facts: Facts, task: Task, ending: Ending) -> Effect:
 def _restored(state: State) -> None:
     """The files are those of the last good version again, so the templates' cursor is too."""
     assert state.good
-    state.trial = state.trial._replace(undo=(), restoring=False)
+    state.trial = state.trial._replace(undo=(), restoring=False, has_new_data=False)
     del state.cursors[UNDO]
     now = state.cursor(TEMPLATES)
     if state.good.templates.applied:

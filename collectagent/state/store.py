@@ -34,7 +34,7 @@ _IRREPLACEABLE = (
     *("phase", "in_force", "good", "trial", "rejected"),
 )
 _POLLED = "polled"
-_FOLDERS = ("snapshots", "outbox", "deployments", "history", "orders", "logs")
+_FOLDERS = ("snapshots", "undo", "outbox", "deployments", "history", "orders", "logs")
 _SCRATCH = ("run", "scripts", "damaged", "replaced", "hook.pid", "deployment.pid", "log", "log.1")
 _OURS = (STATE, JOURNAL, _SPARE, _POLLED, *_FOLDERS, *_SCRATCH)
 _MOST_UNLISTED_MARKERS = 1000
@@ -57,6 +57,7 @@ class Store:
         self.logs = Logs(self.disk)
         self.runs = directory / "run"
         self.scripts = directory / "scripts"
+        self.undo_files = directory / "undo"  # The bytes of files that undo records only name.
         self.control = control or Control()
         self._polled = directory / _POLLED
         self._on_disk: bytes | None = None  # Checked or written by this process.
@@ -259,6 +260,13 @@ class Store:
 
     def _drop_unused_snapshots(self, state: State) -> None:
         self.snapshots.keep_only(state.snapshots_in_use)
+        if self.disk.writable and (kept := set(self.undo_files.glob("*"))):
+            records = (self.snapshots.get(name, hold=False) for name in state.undo_records)
+            images = (image for record in records if record for image in record["files"])
+            named = {os.path.basename(image.get("source") or "") for image in images}
+            with self.disk.reporting("remove"):
+                for path in (path for path in kept if path.name not in named):
+                    path.unlink()
         self.disk.changed = False
 
 

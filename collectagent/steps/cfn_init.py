@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from collectagent import cfn_init
 from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY, InitError
+from collectagent.cfn_init.build import Remember
 from collectagent.config.settings import Settings
-from collectagent.core.facts import Ending, Task
+from collectagent.core.facts import Ending, StepFacts, Task
+from collectagent.core.records import Cursor
 from collectagent.errors import AgentError
 from collectagent.metadata.document import digest
 from collectagent.signals import outbox
 from collectagent.state.logs import MOST_BYTES
+from collectagent.state.snapshots import Snapshots
 from collectagent.state.workspace import workspace
 from collectagent.steps.launcher import Launcher, View
 from collectagent.steps.step import Step
@@ -21,6 +24,7 @@ from collectagent.system.control import Control
 from collectagent.system.log import log, mask
 from collectagent.system.output import Output
 from collectagent.system.process import Command, Result
+from collectagent.templates import Rendered
 
 
 @dataclass
@@ -33,6 +37,13 @@ class CfnInit(Step):
             return None
         watch = ((INIT_KEY,), (AUTHENTICATION_KEY,))
         return cls(fingerprint=digest(settings.cfn_init.config_sets), watch=watch)
+
+    def facts(
+        self, cursor: Cursor, newest: View, offered: Collection[str], snapshots: Snapshots
+    ) -> StepFacts:
+        """Once its files have been put back, it has services to see to, whatever the data."""
+        facts = super().facts(cursor, newest, offered, snapshots)
+        return facts._replace(behind=list(offered)) if cfn_init.has_been_undone() else facts
 
     def rehearse(self, task: Task, view: View, launcher: Launcher) -> Ending:
         ending, (settings, _, document, *_) = super().rehearse(task, view, launcher), view
@@ -49,12 +60,23 @@ class CfnInit(Step):
             with workspace(launcher.store) as space:
                 with launcher.store.disk.reporting("write"):
                     env = launcher.environment(space, view) | {"COLLECTAGENT_REASON": task.reason}
-                ending = apply(view.document, sets, view.settings, launcher, "hook", env)
+                ending = apply(view.document, sets, view.settings, launcher, env, _first(launcher))
                 if ending.status == "applied" and space.wants_reboot():
                     ending = ending._replace(status="rebooting")
                 return ending._replace(signals=outbox.from_notes(space.signals_left(), self.label))
         except AgentError as error:
             return Ending("failed", mask(f"could not be started: {error}"))
+
+
+def _first(launcher: Launcher) -> Remember:
+    """Only a path's first image counts, so a step that is tried for days keeps no more."""
+    stored = (launcher.store.snapshots.get(n, hold=False) for n in launcher.agent.undo_record())
+    known = {image["target"] for record in stored if record for image in record["files"]}
+
+    def remember(images: list[Rendered]) -> None:
+        launcher.agent.before_writing([i for i in images if str(i.target) not in known])
+
+    return remember
 
 
 def _config_sets(task: Task, settings: Settings) -> Sequence[str]:
@@ -71,10 +93,14 @@ def apply(
     config_sets: Sequence[str],
     settings: Settings,
     launcher: Launcher,
-    kind: str,
     env: Mapping[str, str],
+    remember: Remember | None = None,
 ) -> Ending:
-    """What it printed is a line for each change, and then its error."""
+    """Without `remember` it is a deployment, which is never undone.
+
+    What it printed is a line for each change, and then its error.
+    """
+    kind, keep = ("hook", launcher.store.undo_files) if remember else ("deployment", None)
 
     def run(command: Command, stdout: Output, stderr: Output, _control: Control) -> Result:
         return launcher.run(kind, command, stdout, stderr)
@@ -82,8 +108,16 @@ def apply(
     for warning in cfn_init.warnings_for(metadata):
         log.warning("cfn-init: %s", warning)
     try:
-        control = launcher.control
-        actions = cfn_init.apply(metadata, config_sets, settings, control=control, run=run, env=env)
+        actions = cfn_init.apply(
+            metadata,
+            config_sets,
+            settings,
+            control=launcher.control,
+            run=run,
+            env=env,
+            remember=remember,
+            keep=keep,
+        )
         ending = Ending("applied")
     except InitError as error:
         actions = error.actions

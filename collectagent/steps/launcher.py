@@ -58,6 +58,9 @@ class Supervisor(Protocol):
     def before_writing(self, images: Sequence[Rendered]) -> None:
         """Before files are replaced, with what a rollback would need of them."""
 
+    def undo_record(self) -> Sequence[str]:
+        """The snapshots that a rollback would restore now."""
+
     def is_withdrawn(self, deployment: str) -> bool:
         """Polls, when it is time to. Whether that deployment is to be ended."""
 

@@ -132,7 +132,7 @@ def _run_cfn_init(
         raise ConfigError(f"a config in the group cfn-init {error}: give it as a map") from None
     metadata[AUTHENTICATION_KEY] = view.document.get(AUTHENTICATION_KEY)
     settings = view.settings._replace(hook_timeout=command.timeout)
-    ending = apply(metadata, ["default"], settings, launcher, "deployment", command.env)
+    ending = apply(metadata, ["default"], settings, launcher, command.env)
     changes = ending.printed[CfnInit.kind].removesuffix(f"{ending.error}\n" * bool(ending.error))
     status = int(ending.status != "applied")
     result = {"deploy_stdout": changes, "deploy_stderr": ending.error, "deploy_status_code": status}

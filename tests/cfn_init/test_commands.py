@@ -47,12 +47,12 @@ def test_ignore_errors(machine, flag, ignored):
 
 @pytest.mark.parametrize(
     ("env", "heat", "seen"),
-    [(None, False, "i a "), ({}, False, "i a "), ({}, True, "  "), ({"N": 1}, False, "  1")],
+    [(None, False, "i a "), ({}, False, "i a "), ({}, True, "  "), ({"OWN": 1}, False, "  1")],
 )
 def test_env_replaces_the_environment(machine, monkeypatch, env, heat, seen):
     monkeypatch.setenv("INHERITED", "i")
     machine.settings["cfn.dialect"] = "heat" if heat else "aws"
-    line = 'printf %s "$INHERITED $ADDED $N" > "${COLLECTAGENT_ROOT:?}/seen"'
+    line = 'printf %s "$INHERITED $ADDED $OWN" > "${COLLECTAGENT_ROOT:?}/seen"'
     config = {"commands": {"c": {"command": line, "env": env}}}
     machine.apply_init({"config": config}, env={"ADDED": "a"})
     assert machine.read("/seen") == seen

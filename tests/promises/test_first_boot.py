@@ -111,7 +111,8 @@ def test_a_failed_cfn_init_is_explained_and_rolled_back_with_the_hooks_it_ships(
         server.once(expect=status)
     assert all(words in sandbox.signals[1].reason for words in ("10-go", "no luck", "rolled back"))
     assert len(lines(server.once(expect=1).stderr, "error")) == 1  # It is not tried again.
-    assert [server.path(name).read_text() for name in ("/etc/motd", "hooked")] == ["one", "one\n"]
+    assert server.path("/etc/motd").read_text() == "one"
+    assert server.path("hooked").read_text() == "one\none\n"  # The failure had held it back.
 
 
 def test_the_group_cfn_init_is_built_in(server, sandbox):
