@@ -45,3 +45,13 @@ class Unavailable(AgentError):
     def __init__(self, message: str, *, final: bool = False) -> None:
         super().__init__(message)
         self.final = final  # Asking again will not help until somebody mends something.
+
+
+class TemplateError(AgentError):
+    """A template, its control file or its target cannot be used. The text names which."""
+
+    exit_code = Exit.HOOK_FAILED
+
+
+class UnknownAccount(TemplateError):
+    """A control file names a user or a group that a preparing hook may be yet to make."""

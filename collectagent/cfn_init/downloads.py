@@ -20,7 +20,7 @@ from collectagent.cfn_init.authentication import Logins, Pass
 from collectagent.cfn_init.memory import temporary_directory
 from collectagent.cfn_init.model import PIECE, InitError, Login, is_url
 from collectagent.cloud.aws_regions import bucket_of, in_region, region_named_by
-from collectagent.cloud.deadline import MOST_THREADS
+from collectagent.cloud.connections import MOST_THREADS
 from collectagent.cloud.http import REDIRECTS, Call, Http, Route, host_of
 from collectagent.cloud.reply import Refusal, Reply
 from collectagent.config.settings import Settings

@@ -6,9 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from collectagent.cli import install_steps
-from collectagent.cli.install_steps import Step
-from collectagent.cli.install_target import Target
+from collectagent.cli import install_target
+from collectagent.cli.install_target import Step, Target, is_unedited, sealed
 from collectagent.system.files import make_directory
 from collectagent.system.installation import FILES
 
@@ -77,7 +76,7 @@ def _link(path: Path, command: Path, *, is_real: bool) -> Step:
 def _restore(path: Path) -> Step:
     if os.path.lexists(kept := _aside(path)):
         return Step("restore", path, "the real tool", lambda: os.replace(kept, path))
-    return install_steps.removal(path)
+    return install_target.removal(path)
 
 
 def _hup_service(target: Target) -> Iterator[Step]:
@@ -88,17 +87,17 @@ def _hup_service(target: Target) -> Iterator[Step]:
             yield Step("keep", path, "it is cfn-hup's service")
             return
     text = target.unit(FILES / "systemd/cfn/cfn-hup.service", ())
-    yield install_steps.file(unit, install_steps.sealed(text), 0o644)
+    yield install_target.file(unit, sealed(text), 0o644)
     if script.parent.is_dir():  # Making it would break a later install of Red Hat's chkconfig.
-        content = install_steps.sealed((FILES / "systemd/cfn/cfn-hup.init").read_text("utf-8"))
-        yield install_steps.file(script, content, 0o755)
+        content = sealed((FILES / "systemd/cfn/cfn-hup.init").read_text("utf-8"))
+        yield install_target.file(script, content, 0o755)
 
 
 def _no_hup_service(target: Target) -> Iterator[Step]:
     unit, enabled, script = map(target.well_known, (_UNIT, _ENABLED, _INIT_SCRIPT))
     if _is_a_file_of_ours(unit) and enabled.is_symlink():
-        yield install_steps.removal(enabled)
-    yield from map(install_steps.removal, filter(_is_a_file_of_ours, (unit, script)))
+        yield install_target.removal(enabled)
+    yield from map(install_target.removal, filter(_is_a_file_of_ours, (unit, script)))
 
 
 def _aside(path: Path) -> Path:
@@ -114,4 +113,4 @@ def _is_a_link_of_ours(path: Path, target: Target) -> bool:
 
 
 def _is_a_file_of_ours(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink() and install_steps.is_unedited(path.read_bytes())
+    return path.is_file() and not path.is_symlink() and is_unedited(path.read_bytes())

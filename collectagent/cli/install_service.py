@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from collectagent.cli import display, install_links, install_steps
-from collectagent.cli.install_steps import Step
-from collectagent.cli.install_target import Target
+from collectagent.cli import display, install_links, install_target
+from collectagent.cli.install_target import Step, Target
 from collectagent.cli.options import UsageError
 from collectagent.errors import ConfigError, Exit
 from collectagent.system.files import explain
@@ -92,21 +91,21 @@ def _steps(target: Target, arguments: argparse.Namespace) -> Iterator[Step]:
         program = target.archive.read_bytes()
         if target.image:  # Which need not have the builder's Python.
             program = b"#!/usr/bin/env python3\n" + program.partition(b"\n")[2]
-        yield install_steps.program(target.command_place, program)
+        yield install_target.program(target.command_place, program)
     # It may come to hold a password.
     settings = (FILES / "etc/collectagent.yaml").read_bytes()
-    yield install_steps.file(target.place("config"), settings, 0o600)._replace(remark="")
+    yield install_target.file(target.place("config"), settings, 0o600)._replace(remark="")
     for setting, mode in _DIRECTORIES.items():
-        yield install_steps.directory(target.place(setting), mode)
+        yield install_target.directory(target.place(setting), mode)
     for template in sorted(FILES.glob("systemd/*.service"), reverse=True):
         yield _unit(target, template)
     if target.well_known("/etc/apt").is_dir():  # needrestart may be installed later.
         exemption = (FILES / "etc/needrestart.conf").read_bytes()
-        yield install_steps.file(target.well_known(_NEEDRESTART), exemption, 0o644)
+        yield install_target.file(target.well_known(_NEEDRESTART), exemption, 0o644)
     for name in arguments.hook:
         yield _copy(_shipped("hooks")[name], target.place("hooks_dir"))
     if "restart-units" in arguments.hook:
-        table = install_steps.file(target.well_known(_RESTART_TABLE), _RESTART_EXAMPLE, 0o644)
+        table = install_target.file(target.well_known(_RESTART_TABLE), _RESTART_EXAMPLE, 0o644)
         yield table._replace(remark="list your units in it" if table.action else "")
     for name in arguments.health:
         yield _copy(_shipped("health")[name], target.place("health.dir"))
@@ -130,14 +129,14 @@ def _unit(target: Target, template: Path) -> Step:
         packaged = target.well_known(f"{directory}/{template.name}")
         if packaged.is_file() and packaged.read_bytes() == text.encode():
             return Step("keep", packaged)  # A copy would hide what upgrades bring.
-    return install_steps.file(place, install_steps.sealed(text), 0o644)
+    return install_target.file(place, install_target.sealed(text), 0o644)
 
 
 def _copy(shipped: Path, directory: Path) -> Step:
     # Its owner may have moved it in the order, or switched it off.
     name = _name(shipped)
     copies = (path for end in ("", ".disabled") for path in directory.glob(f"[0-9]*-{name}{end}"))
-    return install_steps.file(next(copies, directory / shipped.name), shipped.read_bytes(), 0o755)
+    return install_target.file(next(copies, directory / shipped.name), shipped.read_bytes(), 0o755)
 
 
 def _shipped(kind: str) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""What an EC2 instance can learn about itself: its id, its role and its identity document."""
+"""The instance metadata service, and what it tells an EC2 instance: its id, role and identity."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ import re
 from collections.abc import Callable
 from urllib.parse import quote, urljoin
 
-from collectagent.cloud.http import Http
-from collectagent.cloud.metadata_service import MetadataService
+from collectagent.cloud.http import Call, Http
 from collectagent.cloud.reply import Refusal, Reply
 from collectagent.config import values
 from collectagent.config.settings import Settings
@@ -26,6 +25,34 @@ _ROLES = "meta-data/iam/security-credentials/"
 _NOVA = "/openstack/2012-08-10/meta_data.json"
 _HARDWARE = {"/sys/class/dmi/id/sys_vendor": b"amazon ec2", "/sys/hypervisor/uuid": b"ec2"}
 _TIMEOUT = 2  # It is on the same host. Off EC2, this is how long finding that out takes.
+
+
+class MetadataService:
+    """It is never reached through a proxy."""
+
+    def __init__(self, http: Http, url: str, timeout: float) -> None:
+        self._http = http
+        self._token_url = urljoin(url, "/latest/api/token")
+        self._timeout = timeout
+        self._headers: dict[str, str] = {}
+
+    def get(self, url: str) -> Reply:
+        """Get a URL, and renew the token if the service asks for one, as AWS's does (IMDSv2)."""
+        reply = self._send("GET", url, self._headers)
+        if reply.status == 401:
+            self.renew_token()
+            reply = self._send("GET", url, self._headers)
+        return reply
+
+    def renew_token(self) -> None:
+        reply = self._send(
+            "PUT", self._token_url, {"X-aws-ec2-metadata-token-ttl-seconds": "21600"}
+        )
+        reply.require_success()
+        self._headers = {"X-aws-ec2-metadata-token": reply.body.decode(errors="replace").strip()}
+
+    def _send(self, method: str, url: str, headers: dict[str, str]) -> Reply:
+        return self._http.send(Call(method, url, headers, timeout=self._timeout, direct=True))
 
 
 class Instance:

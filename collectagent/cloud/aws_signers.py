@@ -1,24 +1,30 @@
-"""The ways of proving to AWS who is asking, and which of them to try."""
+"""The ways of proving to AWS or Heat who is asking, and which of them to try."""
 
 from __future__ import annotations
 
+import base64
 import calendar
+import hmac
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple, Protocol
+from urllib.parse import quote, urlsplit
 
 import requests
 from requests_aws4auth import AWS4Auth
 
-from collectagent.cloud import aws_credential_file
 from collectagent.cloud.aws_instance import Instance
-from collectagent.config.settings import Cfn
+from collectagent.config.settings import Cfn, Credential
 from collectagent.errors import ConfigError, Unavailable
+from collectagent.system.files import explain, read_bounded
 from collectagent.system.log import secrets
 
 _RENEW_BEFORE = 15 * 60  # EC2 has the next keys ready at least five minutes ahead.
 _CFN = "cloudformation"
+_IN_FILE = ("AWSAccessKeyId", "AWSSecretKey")
 
 
 class Signer(Protocol):
@@ -113,7 +119,7 @@ def candidates(settings: Cfn, instance: Instance) -> Iterator[Signer]:
     if settings.credentials:
         yield from (Keys(*credential) for credential in settings.credentials)
     elif path := settings.credential_file:
-        yield Keys(*aws_credential_file.read(path, settings), origin=f"the key in {path}")
+        yield Keys(*read_credential_file(path, settings), origin=f"the key in {path}")
     elif settings.role:
         yield Role(instance, settings.role)
     elif settings.instance_identity:
@@ -134,3 +140,53 @@ def _from_environment() -> Keys | None:
         raise ConfigError(f"only one of {names[0]} and {names[1]} is set: set both, or neither")
     secrets.learn("variables", {"key": name, "secret": secret, "token": token})
     return Keys(name, secret, token, f"the key in {names[0]}") if name else None
+
+
+def read_credential_file(path: Path, settings: Cfn) -> Credential:
+    """Read the file of the cfn-* tools: an AWSAccessKeyId= line and an AWSSecretKey= line."""
+    try:
+        text = read_bounded(path).decode("utf-8-sig")
+        shared = path.stat().st_mode & 0o077
+    except OSError as error:
+        raise ConfigError(f"cannot read the credential file {explain(error)}") from None
+    except UnicodeError:
+        raise ConfigError(f"the credential file {path} is not UTF-8 text: save it so") from None
+    if shared and settings.dialect != "heat":
+        raise ConfigError(f"the credential file {path} is open to other users: chmod 600 it")
+    lines = (re.sub(r"\s[#;].*", "", line).partition("=") for line in text.splitlines())
+    found = {name.strip().lower(): _unquoted(value.strip()) for name, _, value in lines}
+    for name in _IN_FILE:
+        if not re.fullmatch(r"[!-~]+", found.get(name.lower(), "")):
+            raise ConfigError(
+                f"the credential file {path} needs a line {name}=VALUE, with no space in the value"
+            )
+    key = Credential(*(found[name.lower()] for name in _IN_FILE))
+    secrets.learn("credential file", {"key": key.name, "secret": key.secret})
+    return key
+
+
+def _unquoted(value: str) -> str:
+    """Neither AWS nor Keystone puts a quote in a key."""
+    return value[1:-1] if value[:1] in ("'", '"') and value[-1] == value[0] else value
+
+
+def signed_url(url: str, parameters: Mapping[str, str], key: Credential) -> str:
+    """Sign a GET with Signature Version 2, which Heat's CloudFormation API checks.
+
+    It has no Timestamp: Heat needs none, and a slow clock would lock us out.
+    """
+    signed = {
+        **parameters,
+        "AWSAccessKeyId": key.name,
+        "SignatureMethod": "HmacSHA256",
+        "SignatureVersion": "2",
+    }
+    query = "&".join(f"{name}={quote(signed[name], safe='')}" for name in sorted(signed))
+    parts = urlsplit(url)
+    # The Host header leaves a default port out, and Heat signs what that header says.
+    host = parts.netloc.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
+    path = parts.path or "/"
+    mac = hmac.digest(key.secret.encode(), f"GET\n{host}\n{path}\n{query}".encode(), "sha256")
+    return (
+        f"{parts.scheme}://{host}{path}?{query}&Signature={quote(base64.b64encode(mac), safe='')}"
+    )

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import errno
+import http.client
+import re
+import socket
+import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from email.utils import mktime_tz, parsedate_tz
@@ -10,10 +15,10 @@ from urllib.parse import urljoin, urlsplit
 
 import requests
 import tenacity
+import urllib3
 
 from collectagent import __version__
-from collectagent.cloud import failures
-from collectagent.cloud.deadline import TimedAdapter, deadline
+from collectagent.cloud.connections import Adapter, deadline
 from collectagent.cloud.reply import Reply
 from collectagent.cloud.route import Route as Route
 from collectagent.errors import Unavailable
@@ -25,7 +30,10 @@ REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 5
 _LONGEST_RETRY_AFTER = 600
 _PIECE = 256 * 1024
+_DROPS = (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError)
 _TRUST_FAILURES = (requests.exceptions.SSLError, requests.exceptions.ProxyError)
+_FAILURES = (OSError, ValueError, urllib3.exceptions.HTTPError, http.client.HTTPException)
+_TOO_SLOW = "check the route and the firewall, or raise the timeout"
 
 
 class Call(NamedTuple):
@@ -44,6 +52,12 @@ class Call(NamedTuple):
 Receiver = Callable[[Iterator[bytes]], None]
 
 
+def _was_dropped(error: BaseException) -> bool:
+    return isinstance(error, requests.ConnectionError) and any(
+        isinstance(cause, _DROPS) for cause in _causes(error)
+    )
+
+
 class Http:
     """Uses requests below its Session, which would add cookies, .netrc and redirects.
 
@@ -53,7 +67,7 @@ class Http:
     def __init__(self, route: Route | None = None, control: Control | None = None) -> None:
         self._route = route or Route()
         self._control = control
-        self._adapters: dict[bool, TimedAdapter] = {}
+        self._adapters: dict[bool, Adapter] = {}
         self._proxies: dict[tuple[str, str], str] = {}  # Reading the environment is slow.
         self._quiet_until: dict[str, float] = {}
 
@@ -89,16 +103,15 @@ class Http:
         with deadline(call.timeout, silence) as limit:
             try:
                 reply = self._follow(call, receive)
-            except failures.FAILURES as error:
+            except _FAILURES as error:
                 if limit.passed:
                     self.close()
                     raise Unavailable(
-                        f"{host} did not answer in full within {call.timeout:g} s: "
-                        f"{failures.TOO_SLOW}"
+                        f"{host} did not answer in full within {call.timeout:g} s: {_TOO_SLOW}"
                     ) from None
                 if isinstance(error, _TRUST_FAILURES):
                     self.close()  # A hook may be about to install the CA that is missing.
-                raise Unavailable(failures.describe(error, host)) from None
+                raise Unavailable(_describe(error, host)) from None
         log.debug("%s %s%s: %s", call.method, host, urlsplit(call.url).path, reply.status)
         if reply.status in (429, 503):
             self._quiet_until[host] = time.monotonic() + _retry_after(reply)
@@ -120,7 +133,7 @@ class Http:
 
     # A server may close a kept-alive connection just as it is used, so a drop gets one more try.
     @tenacity.retry(
-        retry=tenacity.retry_if_exception(failures.was_dropped),
+        retry=tenacity.retry_if_exception(_was_dropped),
         stop=tenacity.stop_after_attempt(2),
         reraise=True,
     )
@@ -133,9 +146,7 @@ class Http:
         request.prepare_content_length(call.body)
         request.prepare_auth(None)  # From a user and password in the URL.
         if not (adapter := self._adapters.get(call.insecure)):
-            adapter = self._adapters[call.insecure] = TimedAdapter(
-                self._route, insecure=call.insecure
-            )
+            adapter = self._adapters[call.insecure] = Adapter(self._route, insecure=call.insecure)
         proxy = "" if call.direct else self._proxy_for(call.url)
         proxies = {"all": proxy} if proxy else {}
         with adapter.send(request, stream=True, proxies=proxies, timeout=call.timeout) as response:
@@ -196,3 +207,57 @@ def _retry_after(reply: Reply) -> float:
         return min(float(written), _LONGEST_RETRY_AFTER)
     now = http_time(reply.headers.get("Date", "")) or time.time()
     return min((http_time(written) or now) - now, _LONGEST_RETRY_AFTER)
+
+
+def _describe(error: BaseException, host: str) -> str:
+    """Say why there was no reply in our own words, since the libraries' include the whole URL."""
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return f"the reply from {host} was cut short"
+    if isinstance(error, requests.exceptions.ContentDecodingError):
+        return f"the reply from {host} is not compressed in the way that it says"
+    if isinstance(error, (requests.exceptions.InvalidSchema, requests.exceptions.InvalidURL)):
+        return f"the address of {host}, or of its proxy, is not an http:// or https:// URL"
+    proxied = isinstance(error, requests.exceptions.ProxyError)
+    peer = f"the proxy for {host}" if proxied else host
+    for cause in _causes(error):
+        if known := _describe_cause(cause, peer):
+            return known
+    return f"the exchange with {peer} failed ({type(error).__name__})"
+
+
+def _describe_cause(cause: BaseException, peer: str) -> str | None:
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        remedy = "if a private CA signed it, name that in the ca_certificate setting"
+        if "mismatch" in cause.verify_message:
+            remedy = "use a name that the certificate has"
+        elif re.search("expired|not yet valid", cause.verify_message):
+            remedy = "check its dates, and this server's clock"
+        return f"the TLS certificate of {peer} is not trusted ({cause.verify_message}): {remedy}"
+    if isinstance(cause, _DROPS):
+        return f"{peer} closed the connection without answering"
+    if isinstance(cause, ssl.SSLError):
+        return f"the TLS handshake with {peer} failed ({cause.reason}): does it speak https?"
+    if isinstance(cause, socket.gaierror):
+        return f"cannot look up the name of {peer} ({cause.strerror}): check the URL and DNS"
+    if isinstance(cause, socket.timeout):
+        return f"{peer} did not answer in time: {_TOO_SLOW}"
+    if isinstance(cause, http.client.HTTPException):
+        return f"{peer} does not answer in HTTP: check the URL's port and scheme"
+    if isinstance(cause, OSError) and cause.errno in errno.errorcode:
+        return (
+            f"cannot connect to {peer} ({cause.strerror}): "
+            "check that it is up, and that this server can reach it"
+        )
+    if tunnel := re.match(r"Tunnel connection failed: (\d+)", str(cause)):
+        return (
+            f"{peer} answered {tunnel[1]} and opened no tunnel: "
+            "check the proxy's rules and password, or use no_proxy"
+        )
+    return None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        wrapped = (argument for argument in error.args if isinstance(argument, BaseException))
+        error = error.__cause__ or next(wrapped, None) or error.__context__

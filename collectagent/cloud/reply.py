@@ -1,4 +1,4 @@
-"""A server's reply, and what it says when it is an error."""
+"""A server's reply: its JSON or XML, and what it says when it is an error."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import html
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+from xml.parsers import expat
 
 from collectagent.errors import DocumentError, Unavailable
 from collectagent.metadata.document import Document, parse
@@ -19,6 +20,8 @@ _PAGE = re.compile(
 )
 _LONGEST_MESSAGE = 1000  # AWS gives its reason last, after two long ARNs.
 _PROXY_LOGIN = "the proxy wants a user and a password: put them in its URL"
+_MOST_ELEMENTS = 1000  # A real reply has about fifteen.
+_SLICE = 256 * 1024
 
 
 class Refusal(Unavailable):
@@ -76,6 +79,50 @@ class Reply(NamedTuple):
             return parse(self.body, envelope=envelope)
         except DocumentError as error:
             raise Unavailable(f"the reply from {self.host} {error}") from None
+
+    def fields_of(self, parent: str) -> dict[str, str]:
+        """Read the text of each child of XML's element `parent`, in bounded time and memory."""
+        fields: dict[str, list[str]] = {}
+        open_tags: list[str] = []
+        allowance = iter(range(_MOST_ELEMENTS))
+        offset = reached = 0
+
+        def refuse(*_: object) -> None:
+            raise Unavailable(
+                f"the reply from {self.host} is XML, but not what CloudFormation sends"
+            )
+
+        def start(tag: str, _attributes: object) -> None:
+            if next(allowance, None) is None:
+                refuse()
+            if open_tags[-1:] == [parent]:
+                fields[tag] = []
+            open_tags.append(tag)
+
+        def text(data: str) -> None:
+            nonlocal reached
+            reached = offset
+            if open_tags[-2:-1] == [parent]:
+                fields[open_tags[-1]].append(data)
+
+        parser = expat.ParserCreate()
+        parser.buffer_text = True
+        parser.StartDoctypeDeclHandler = refuse  # Entities are declared there.
+        parser.StartElementHandler, parser.CharacterDataHandler = start, text
+        parser.EndElementHandler = lambda _tag: open_tags.pop()
+        try:
+            for offset in range(0, len(self.body), _SLICE):
+                if offset - reached > _SLICE:  # One endless tag, which expat would hold whole.
+                    refuse()
+                parser.Parse(self.body[offset : offset + _SLICE], False)
+            parser.Parse(b"", True)
+        except (expat.ExpatError, LookupError, ValueError):
+            raise Unavailable(
+                f"the reply from {self.host} is not XML: is that Heat's CloudFormation API?"
+            ) from None
+        if not fields:
+            refuse()
+        return {tag: "".join(pieces) for tag, pieces in fields.items()}
 
     def _find(self, pattern: re.Pattern[bytes]) -> str:
         match = pattern.search(self.body[:8192])

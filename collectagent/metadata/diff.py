@@ -1,15 +1,18 @@
-"""What differs between two documents, by path."""
+"""What differs between two documents, by path, and holding what does not only once."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from collectagent.metadata import paths
+from collectagent.metadata.document import canonical
 from collectagent.metadata.paths import Keys, Pattern
 
 ABSENT: Any = object()  # Unlike None, which is JSON's null.
 EVERYTHING: tuple[Pattern, ...] = ((),)
+_READ_BACK_AS_THEY_ARE = (str, int, float, bool, type(None))
 
 
 class Change(NamedTuple):
@@ -109,3 +112,22 @@ def _outside_containers(change: Change) -> Iterator[Change]:
     old, new = (ABSENT if isinstance(s, (dict, list)) else s for s in (change.old, change.new))
     if old is not ABSENT or new is not ABSENT:
         yield Change(change.keys, old, new)
+
+
+def sharing(value: Any, others: Sequence[Any], *, in_order: bool = False) -> Any:
+    """The value as its canonical form reads back, made of the others' parts where they fit.
+
+    The others must have been read back from that form too, and so has a value that is `in_order`.
+    A shared part takes no more memory, and no time in a diff or in the search for secrets.
+    """
+    for other in others:
+        if is_same(value, other):
+            return other
+    maps = [other for other in others if isinstance(other, dict)]
+    if maps and isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {
+            key: sharing(value[key], [each[key] for each in maps if key in each], in_order=in_order)
+            for key in sorted(value)
+        }
+    is_ready = in_order or type(value) in _READ_BACK_AS_THEY_ARE
+    return value if is_ready else json.loads(canonical(value))

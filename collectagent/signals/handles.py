@@ -15,8 +15,8 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from collectagent.cloud.client import Login
 from collectagent.cloud.http import host_of
-from collectagent.cloud.keystone import Login
 from collectagent.config import values
 from collectagent.config.settings import Credential, Settings
 from collectagent.errors import ConfigError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 
-from collectagent.cloud import aws_credential_file, sigv2, xml
+from collectagent.cloud import aws_signers
 from collectagent.cloud.aws import CloudFormation
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.http import Call
@@ -15,8 +15,7 @@ from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata import paths
 from collectagent.metadata.document import Document, digest, digest_bytes, parse
 from collectagent.metadata.merge import merge
-from collectagent.sources.keyring import Keyring
-from collectagent.sources.source import Answer, Memo, Source
+from collectagent.sources.source import Answer, Keyring, Memo, Source
 
 Details = Mapping[str, Mapping[str, str]]  # Each resource's StackResourceDetail, by its name.
 
@@ -90,12 +89,12 @@ class CfnSource(Source):
             if not (reply.ok or self.is_heat):
                 raise self._aws.refusal(reply, _ACTION, stack, resource)
         else:
-            url = sigv2.signed_url(self._url, parameters, key or self._key_from_file())
+            url = aws_signers.signed_url(self._url, parameters, key or self._key_from_file())
             reply = self._http.send(Call("GET", url, timeout=timeout))
         reply.require_success(None if reply.ok else self._advice(reply, resource))
         mark = digest_bytes(reply.body)
         if resource not in self._last or self._last[resource][0] != mark:
-            self._last[resource] = mark, xml.fields_of(reply, "StackResourceDetail")
+            self._last[resource] = mark, reply.fields_of("StackResourceDetail")
         detail = self._last[resource][1]
         if detail.get("ResourceStatus") == "INIT_COMPLETE":
             raise NotBuilt(f"Heat has not built {resource} yet")
@@ -104,7 +103,7 @@ class CfnSource(Source):
     def _key_from_file(self) -> Credential:
         if not self._settings.credential_file:
             raise ConfigError("the cfn source has no credentials")
-        return aws_credential_file.read(self._settings.credential_file, self._settings)
+        return aws_signers.read_credential_file(self._settings.credential_file, self._settings)
 
     def _advice(self, reply: Reply, resource: str) -> dict[int, str]:
         forbidden = (

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from urllib.parse import quote
 
-from collectagent.cloud.client import Cloud
+from collectagent.cloud.client import Cloud, Login
 from collectagent.cloud.http import Call
-from collectagent.cloud.keystone import Login
 from collectagent.config.settings import Credential, Heat
 from collectagent.errors import Unavailable
 from collectagent.metadata.document import digest, digest_bytes
-from collectagent.sources.keyring import Keyring
-from collectagent.sources.source import Answer, Memo, Source
+from collectagent.sources.source import Answer, Keyring, Memo, Source
 
 _ADVICE = {
     403: "these credentials may read only their own resource, and only while the stack exists",

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import abc
+import contextlib
+import os
 import re
+import tempfile
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from urllib.parse import quote
 
+from collectagent.cloud.aws_instance import MetadataService
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.metadata_service import MetadataService
 from collectagent.cloud.reply import Refusal
 from collectagent.config.settings import InstanceData
-from collectagent.errors import Unavailable
-from collectagent.metadata.document import Document
-from collectagent.sources import config_drive
+from collectagent.errors import DocumentError, Unavailable
+from collectagent.metadata.document import Document, parse
 from collectagent.sources.source import Answer, Memo, Source
-from collectagent.system import host
+from collectagent.system import host, process
+from collectagent.system.files import explain, read_bounded
+from collectagent.system.host import system_path
 from collectagent.system.log import Complaints
+from collectagent.system.output import Output
 
 _MOST_REQUESTS = 500
 _MOST_BYTES = 1024 * 1024
@@ -45,7 +52,7 @@ class InstanceSource(Source):
     def read(self, memo: Memo) -> tuple[Document, bool]:
         """The document, and whether it is the drive's."""
         try:
-            found = config_drive.read(self.file_on_drive, self.settings.config_drive)
+            found = read_drive(self.file_on_drive, self.settings.config_drive)
         except Unavailable as error:
             if memo.get("drive"):  # The service words the same facts differently.
                 raise
@@ -73,7 +80,7 @@ class NovaSource(InstanceSource):
         except Unavailable:
             if memo and not memo.get("drive"):  # The drive would take the data back in time.
                 raise
-            if (found := config_drive.read(self.file_on_drive, None)) is None:
+            if (found := read_drive(self.file_on_drive, None)) is None:
                 raise
             return found, True
 
@@ -125,3 +132,48 @@ class Ec2Source(InstanceSource):
         if self._bytes_left < 0:
             raise Unavailable("the metadata service's data is larger than the limit of 1 MiB")
         return reply.body.decode(errors="replace")
+
+
+def read_drive(name: str, directory: Path | None) -> Document | None:
+    """Read a file of Nova's config drive, or give None. It may be mounted at `directory`."""
+    try:
+        with contextlib.nullcontext(directory) if directory else _mounted() as top:
+            return parse(read_bounded(top / name)) if top and (top / name).exists() else None
+    except OSError as error:
+        raise Unavailable(f"cannot read the config drive: {explain(error)}") from None
+    except DocumentError as error:
+        raise Unavailable(f"{name} on the config drive {error}") from None
+
+
+@contextlib.contextmanager
+def _mounted() -> Iterator[Path | None]:
+    labels = (system_path(f"/dev/disk/by-label/{label}") for label in ("config-2", "CONFIG-2"))
+    device = next((os.path.realpath(label) for label in labels if label.exists()), None)
+    existing = _mount_point(device) if device else None
+    if existing or not device:
+        yield existing
+        return
+    point = tempfile.mkdtemp(prefix="collectagent-drive-")
+    try:
+        _run("mount", "-o", "ro", "-t", "iso9660,vfat", device, point)
+        try:
+            yield Path(point)
+        finally:
+            _run("umount", point)
+    finally:
+        with contextlib.suppress(OSError):
+            os.rmdir(point)
+
+
+def _mount_point(device: str) -> Path | None:
+    for line in os.fsdecode(system_path("/proc/mounts").read_bytes()).splitlines():
+        source, point, *_ = line.split()
+        if os.path.realpath(source) == device:
+            return Path(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), point))
+    return None
+
+
+def _run(*argv: str) -> None:
+    output = Output()
+    if problem := process.run(process.Command(argv, timeout=30), output, output).problem:
+        raise Unavailable(f"{argv[0]} of the config drive {problem}: {output.text.strip()}")

@@ -11,16 +11,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from collectagent.cloud.client import Cloud
+from collectagent.cloud.client import Cloud, Login, call_queue
 from collectagent.cloud.http import Call, http_time
-from collectagent.cloud.keystone import Login
 from collectagent.cloud.reply import Reply
-from collectagent.cloud.zaqar import call_queue
 from collectagent.config.settings import Credential, Zaqar
 from collectagent.errors import Unavailable
 from collectagent.metadata.deployments import listed_in
-from collectagent.sources.keyring import Keyring
-from collectagent.sources.source import Answer, Memo, Source
+from collectagent.sources.source import Answer, Keyring, Memo, Source
 
 _PAGE = 10  # Zaqar's own default, and so within any cloud's limit.
 _MOST_PAGES = 500

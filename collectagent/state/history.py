@@ -11,8 +11,7 @@ from collectagent.core.records import Event
 from collectagent.metadata.diff import Change
 from collectagent.metadata.document import Document, digest
 from collectagent.metadata.redaction import Redactor
-from collectagent.state.disk import Disk
-from collectagent.state.folder import Folder
+from collectagent.state.disk import Disk, Folder
 
 MOST_EVENTS = 200
 _MOST_ENTRIES = 200

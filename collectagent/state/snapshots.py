@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Collection
 
-from collectagent.metadata.diff import Change, diff
+from collectagent.metadata.diff import Change, diff, sharing
 from collectagent.metadata.document import Document, canonical, digest_bytes
-from collectagent.metadata.sharing import sharing
 from collectagent.state.disk import Disk
 from collectagent.system.files import version_of
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from collectagent.core.records import Cursor, Marker, Pause, Signal, State, marker_key
 from collectagent.errors import AgentError, ConfigError
 from collectagent.metadata.document import Document, digest, digest_bytes
-from collectagent.state.disk import Damaged, Disk, content_of, is_current
-from collectagent.state.folder import Folder
+from collectagent.state.disk import Damaged, Disk, Folder, content_of, is_current
 from collectagent.state.history import History
 from collectagent.state.journal import JOURNAL, Journal
 from collectagent.state.layout import state_from_json, state_to_json

@@ -1,7 +1,7 @@
 """The one renderer: a tree of templates, with os-apply-config's meaning."""
 
+from collectagent.errors import TemplateError, UnknownAccount
 from collectagent.templates.changeset import commit, judge, restore, vet
-from collectagent.templates.error import TemplateError, UnknownAccount
 from collectagent.templates.rendered import Attributes, Rendered
 from collectagent.templates.target import content_mark_on_disk, mark_on_disk
 from collectagent.templates.tree import (

@@ -11,11 +11,11 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from collectagent.errors import TemplateError
 from collectagent.system import files as disk
 from collectagent.system.control import Control
 from collectagent.system.log import log
 from collectagent.templates import target, validators
-from collectagent.templates.error import TemplateError
 from collectagent.templates.rendered import Rendered
 
 Changes = list[tuple[Rendered, str]]  # Files as the caller gave them, each with its difference.

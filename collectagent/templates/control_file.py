@@ -18,9 +18,8 @@ from typing import Any
 import yaml
 
 from collectagent.config import values
-from collectagent.errors import ConfigError
+from collectagent.errors import ConfigError, TemplateError, UnknownAccount
 from collectagent.system.log import log
-from collectagent.templates.error import TemplateError, UnknownAccount
 from collectagent.templates.rendered import IN_PLACE, Attributes
 
 _MAX_BYTES = 64 * 1024

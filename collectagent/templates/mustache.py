@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 from pystache import parser, renderengine
 
+from collectagent.errors import TemplateError
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG, Document
 from collectagent.system.control import Control
-from collectagent.templates.error import TemplateError
 
 MOST_NAMED = 10
 _ABSENT: Any = object()

@@ -11,11 +11,11 @@ from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from collectagent.errors import TemplateError
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG, digest_bytes
 from collectagent.system import files, xattrs
 from collectagent.system.control import Control
 from collectagent.templates import target
-from collectagent.templates.error import TemplateError
 
 IN_PLACE = "in-place"
 _PIECE = 1024 * 1024

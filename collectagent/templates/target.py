@@ -11,11 +11,10 @@ import stat
 from collections.abc import Container, Iterator
 from pathlib import Path, PurePath
 
-from collectagent.errors import ConfigError
+from collectagent.errors import ConfigError, TemplateError
 from collectagent.metadata.document import MAX_BYTES, digest_bytes
 from collectagent.system.files import make_directory, make_directory_for, naming
 from collectagent.system.trust import require_trusted
-from collectagent.templates.error import TemplateError
 
 ABSENT = "absent"
 _DIRECTORY_MODE = 0o755

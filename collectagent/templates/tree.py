@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from collectagent.errors import TemplateError
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG, Document, digest
 from collectagent.metadata.redaction import is_secret
 from collectagent.system import process
@@ -21,7 +22,6 @@ from collectagent.system.log import log, mask, secrets
 from collectagent.system.output import Output
 from collectagent.system.trust import require_trusted, require_trusted_entry
 from collectagent.templates import control_file, mustache, target
-from collectagent.templates.error import TemplateError
 from collectagent.templates.rendered import Attributes, Rendered
 
 CONTROL_SUFFIX = ".oac"

@@ -13,11 +13,11 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from collectagent.errors import TemplateError
 from collectagent.system import files, process
 from collectagent.system.control import Control
 from collectagent.system.output import Output
 from collectagent.templates import target
-from collectagent.templates.error import TemplateError
 from collectagent.templates.rendered import Rendered
 
 _LAST_WORDS = 2000

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from collectagent.cloud import aws_credential_file
+from collectagent.cloud import aws_signers
 from collectagent.config.settings import Cfn
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.system.log import mask
@@ -161,7 +161,7 @@ def test_wrong_clock_is_corrected_once_from_the_reply(server, hours):
     ],
 )
 def test_credential_file_is_read_as_people_save_it(server, text):
-    found = aws_credential_file.read(Path(server.write("keys", text)), Cfn())
+    found = aws_signers.read_credential_file(Path(server.write("keys", text)), Cfn())
     assert found == ("EXAMPLEKEYID", "example/secret+with=signs")
 
 
@@ -176,9 +176,9 @@ def test_credential_file_is_read_as_people_save_it(server, text):
 )
 def test_bad_credential_file_is_refused_with_its_cause(server, content, mode, cause):
     with pytest.raises(ConfigError, match=cause):
-        aws_credential_file.read(Path(server.write("keys", content, mode)), Cfn())
+        aws_signers.read_credential_file(Path(server.write("keys", content, mode)), Cfn())
 
 
 def test_heats_dialect_takes_a_credential_file_of_any_mode(server):
     path = Path(server.write("keys", FILE, 0o644))
-    assert aws_credential_file.read(path, Cfn(dialect="heat")).name == "EXAMPLEKEYID"
+    assert aws_signers.read_credential_file(path, Cfn(dialect="heat")).name == "EXAMPLEKEYID"

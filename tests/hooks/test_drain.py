@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from collectagent.steps import headers
+from collectagent.steps import discovery
 from tests.hooks.conftest import PROJECT
 from tests.hooks.test_shipped_manual import FILES
 
@@ -17,7 +17,7 @@ def flags(kit):
 
 
 def test_it_is_a_drain_hook():
-    assert headers.read((PROJECT / HOOK).read_text())["stage"] == "drain"
+    assert discovery.read_headers((PROJECT / HOOK).read_text())["stage"] == "drain"
 
 
 def test_it_raises_the_flag_and_lowers_it_and_waits_each_time(hook_kit, by_hand):

@@ -2,8 +2,8 @@ import json
 
 from hypothesis import given
 
+from collectagent.metadata.diff import sharing
 from collectagent.metadata.document import canonical
-from collectagent.metadata.sharing import sharing
 from tests.metadata.strategies import documents, reordered, seeded
 
 

@@ -7,9 +7,8 @@ import pytest
 from collectagent.cloud.reply import Refusal
 from collectagent.config.settings import Credential
 from collectagent.errors import Unavailable
-from collectagent.sources import keyring
-from collectagent.sources.keyring import Keyring
-from collectagent.sources.source import Answer
+from collectagent.sources import source
+from collectagent.sources.source import Answer, Keyring
 from tests.harness import PATIENCE, eventually
 
 BOOT, WORKING, NEW = (Credential(name, f"{name}-secret") for name in ("boot", "working", "new"))
@@ -43,7 +42,7 @@ def test_the_newest_key_is_tried_first_then_the_last_that_worked_then_the_rest()
 @pytest.mark.parametrize("status", [400, 401, 403, 404, 500])
 def test_a_refused_key_costs_one_request_in_five_minutes_until_it_works(status, monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(keyring, "time", clock)
+    monkeypatch.setattr(source, "time", clock)
     ring = Keyring("cfn", [NEW, BOOT])
     assert fetch(ring, MEMO, new=status) == ["new", "working"]
     clock.now = 299

@@ -2,7 +2,7 @@ import pytest
 
 from collectagent.errors import ConfigError
 from collectagent.metadata import paths
-from collectagent.steps import headers
+from collectagent.steps import discovery
 
 CLEAN = {
     "watch": (("rabbit",), ("neutron", "ovs", None)),
@@ -15,7 +15,7 @@ CLEAN = {
 
 def test_a_header_past_the_limit_is_refused():
     with pytest.raises(ConfigError, match="limit of 4096"):
-        headers.read("# collectagent-watch: a" + " (" * 32_000)
+        discovery.read_headers("# collectagent-watch: a" + " (" * 32_000)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_a_header_past_the_limit_is_refused():
     ],
 )
 def test_headers_as_people_type_them(text):
-    assert headers.read(text) == CLEAN
+    assert discovery.read_headers(text) == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_headers_as_people_type_them(text):
     ],
 )
 def test_other_mentions_are_no_headers(line):
-    assert headers.read(line) == {}
+    assert discovery.read_headers(line) == {}
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_other_mentions_are_no_headers(line):
 )
 def test_a_doubtful_header_is_named(line, cause):
     with pytest.raises(ConfigError, match=cause):
-        headers.read(f"# collectagent-{line}\n")
+        discovery.read_headers(f"# collectagent-{line}\n")
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_doubtful_header_is_named(line, cause):
     ],
 )
 def test_a_header_that_only_looks_different_is_obeyed(line):
-    assert headers.read(line) == {"user": "nova"}
+    assert discovery.read_headers(line) == {"user": "nova"}
 
 
 @pytest.mark.parametrize(
@@ -116,11 +116,11 @@ def test_a_header_that_only_looks_different_is_obeyed(line):
 )
 def test_a_header_that_is_nearly_right_is_refused(line):
     with pytest.raises(ConfigError, match="nearly a header"):
-        headers.read(f"{line}\r\n")
+        discovery.read_headers(f"{line}\r\n")
 
 
 @pytest.mark.parametrize("written", ["/etc/nova/", "//etc/./nova//", "/etc/nova", "/etc/n*/"])
 def test_a_watched_directory_stands_for_what_is_below_it(written):
-    [glob] = headers.read(f"# collectagent-watch: {written}")["files"]
+    [glob] = discovery.read_headers(f"# collectagent-watch: {written}")["files"]
     assert paths.fits("/etc/nova/conf.d/a.conf", glob)
     assert not paths.fits("/etc/nova.conf", glob)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from collectagent.cloud import aws_credential_file
+from collectagent.cloud import aws_signers
 from collectagent.cloud.client import Cloud
 from collectagent.compat.cfn import hup_files
 from collectagent.compat.cfn.connection import Connection
@@ -43,7 +43,7 @@ class HupSetup(DropInSetup):
         written = {**config.settings, **{k: v for k, v in self._own.items() if v is not None}}
         settings = connection.settings(str(config.file), written)._replace(templates_dir=None)
         if path := settings.cfn.credential_file:
-            aws_credential_file.read(path, settings.cfn)  # To fail at the start, if at all.
+            aws_signers.read_credential_file(path, settings.cfn)  # To fail at the start, if at all.
         usual = (None, self._usual, self._usual / "hooks.d")
         if self._directory not in usual and not written["state_dir"]:  # A second set of hooks.
             own = settings.state_dir / f"cfn-hup-{digest(str(self._directory))[:8]}"

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from collectagent import __version__, templates
-from collectagent.compat.os_tools import keys, logs
-from collectagent.compat.os_tools.json_files import read_value
+from collectagent.compat.os_tools import logs
+from collectagent.compat.os_tools.cache import read_value
 from collectagent.errors import AgentError, ConfigError
 from collectagent.metadata.document import Document, as_text
 from collectagent.metadata.merge import merge
@@ -30,6 +32,18 @@ _FALLBACKS = (
 )
 _LIST = "/var/lib/os-collect-config/os_config_files.json"
 _BACKUP_LIST = "/var/run/os-collect-config/os_config_files.json"
+_ADDRESS = r"[A-Za-z0-9/.:-]*"
+_DEVICE = r"r\d+z\d+-[.-_a-z]+:%PORT%/[^,]+"
+TYPES = {
+    "default": r"[A-Za-z0-9_]*",
+    "int": r"[0-9]+",
+    "username": r"[A-Za-z0-9_-]+",
+    "netaddress": _ADDRESS,
+    "netdevice": _ADDRESS,
+    "dsn": r"[a-zA-Z0-9]+://([a-zA-Z0-9+_-]+(:[^@]+)?)?(@?[a-zA-Z0-9/_.-]+)?(\?[a-zA-Z0-9=_-]+)?",
+    "swiftdevices": rf"{_DEVICE}(,{_DEVICE})*,?",
+    "raw": r"(?s:.*)",
+}
 
 
 def main(argv: list[str]) -> int:
@@ -45,7 +59,7 @@ def main(argv: list[str]) -> int:
         if options.key:
             _print_key(document, options)
         elif options.boolean_key:
-            value = keys.find(document, options.boolean_key)
+            value = _find(document, options.boolean_key)
             return int(not value) if isinstance(value, bool) else _NOT_A_BOOLEAN
         else:
             _install(document, options)
@@ -84,10 +98,10 @@ def _read_list(path: Path) -> list[str]:
 def _print_key(document: Document, options: argparse.Namespace) -> None:
     if options.boolean_key:
         log.warning("--boolean-key is ignored, because --key is given")
-    if options.type not in keys.TYPES:
-        raise ConfigError(f"there is no --type {options.type}: use {', '.join(keys.TYPES)}")
-    if (value := keys.find(document, options.key)) is not None:
-        keys.require_type(options.key, value, options.type)
+    if options.type not in TYPES:
+        raise ConfigError(f"there is no --type {options.type}: use {', '.join(TYPES)}")
+    if (value := _find(document, options.key)) is not None:
+        _require_type(options.key, value, options.type)
     elif (value := options.key_default) is None:
         raise ConfigError(f"key {options.key} does not exist in the metadata")
     sys.stdout.buffer.write(as_text(value).encode(errors="replace") + b"\n")
@@ -95,7 +109,7 @@ def _print_key(document: Document, options: argparse.Namespace) -> None:
 
 def _install(document: Document, options: argparse.Namespace) -> None:
     secrets.learn("metadata", document)
-    context = keys.subhash(document, options.subhash)
+    context = _subhash(document, options.subhash)
     directory, root, control = Path(options.templates), Path(options.output), Control()
     if not options.templates:  # Path would take it for the current directory.
         return
@@ -136,9 +150,34 @@ def _parser() -> argparse.ArgumentParser:
     add("-v", "--validate", action="store_true", help="render, but write nothing")
     add("-s", "--subhash", default="", help="render from the map at this dotted key")
     add("--key", help="print the value at this dotted key")
-    add("--type", default="default", help=f"what it must look like: {', '.join(keys.TYPES)}")
+    add("--type", default="default", help=f"what it must look like: {', '.join(TYPES)}")
     add("--key-default", help="printed if the key is missing or null")
     add("--boolean-key", help="exit 0 if it is true, 1 if it is false, and otherwise 255")
     add("--print-templates", action="store_true", help="print the tree's path")
     add("--version", action="version", version=f"collectagent {__version__}")
     return parser
+
+
+def _find(document: Document, key: str) -> Any:
+    """None if it is missing or null. No dot can be escaped, and -1 is a list's last item."""
+    value: Any = document
+    for part in key.split("."):
+        try:
+            value = value[int(part) if isinstance(value, list) else part]
+        except (LookupError, TypeError, ValueError):
+            return None
+    return value
+
+
+def _require_type(key: str, value: Any, kind: str) -> None:
+    """Scripts rely on the check seeing Python's spelling of the value. It may be a secret."""
+    if not re.fullmatch(rf"(?:{TYPES[kind]})\n?", str(value)):
+        raise ConfigError(f"the value of {key} is not of type {kind}: --type raw accepts anything")
+
+
+def _subhash(document: Document, key: str) -> Document:
+    for part in key.split(".") if key else ():
+        if not isinstance(inner := document.get(part), dict):
+            raise ConfigError(f"--subhash: {key} is not a map in the metadata")
+        document = inner
+    return document

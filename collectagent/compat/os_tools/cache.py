@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from collectagent.compat.os_tools.entries import LIST_KEY, Entry
-from collectagent.compat.os_tools.json_files import read_value
-from collectagent.errors import ConfigError
+from collectagent.errors import ConfigError, DocumentError
+from collectagent.metadata.document import parse
 from collectagent.system import files
+from collectagent.system.files import explain, read_bounded
 from collectagent.system.trust import require_trusted
 
 LATEST, FIRST, APPLIED = ".json", ".json.orig", ".json.last"
@@ -100,3 +101,17 @@ def _put(path: Path, data: bytes) -> None:
         if path.stat().st_size == len(data) and path.read_bytes() == data:
             return
     files.write_atomically(path, data)
+
+
+def read_value(path: Path) -> Any:
+    """Read a JSON file that the tools hand to each other. Not all of them hold an object."""
+    try:
+        data = read_bounded(path)
+        try:
+            return parse(data)
+        except DocumentError as error:
+            if "not an object" not in str(error):
+                raise ConfigError(f"{path} {error}") from None
+            return json.loads(data)
+    except OSError as error:
+        raise ConfigError(f"cannot read {explain(error)}") from None

@@ -9,9 +9,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from collectagent.compat.os_tools.cache import LATEST, Cache
+from collectagent.compat.os_tools.cache import LATEST, Cache, read_value
 from collectagent.compat.os_tools.entries import Entry, pack
-from collectagent.compat.os_tools.json_files import read_value
 from collectagent.config.loader import read_document
 from collectagent.config.settings import BLOCK
 from collectagent.errors import ConfigError

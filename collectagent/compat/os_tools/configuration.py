@@ -7,9 +7,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from collectagent.compat.os_tools import ini
 from collectagent.compat.os_tools.options import (
     COLLECTORS,
     DIRECTORY,
@@ -21,9 +20,12 @@ from collectagent.compat.os_tools.options import (
 from collectagent.config import values
 from collectagent.config.settings import REMOTE_SOURCES
 from collectagent.errors import ConfigError
+from collectagent.system.files import explain
 from collectagent.system.host import system_path
 
 _REFERENCE = re.compile(r"\$(?:(\$)|([_a-z][._a-z0-9]*)|\{([_a-z][._a-z0-9]*)\})", re.I | re.A)
+_MAX_BYTES = 1024 * 1024
+_ASSIGNMENT = re.compile(r"([^=:]+)[=:](.*)")
 
 
 class Configuration:
@@ -66,7 +68,7 @@ class Configuration:
         self.origins[name] = origin
 
     def _take_file(self, path: Path) -> None:
-        for entry in ini.read(path):
+        for entry in _read_ini(path):
             name = _name(entry.section, entry.key)
             meant = _name(entry.section.strip().upper(), entry.key.lower().replace("-", "_"))
             if name in OPTIONS:
@@ -168,3 +170,56 @@ def _name(section: str, key: str) -> str:
 
 
 _READERS: dict[str, Any] = {"number": values.duration, "boolean": values.boolean}
+
+
+class Entry(NamedTuple):
+    section: str
+    key: str
+    value: str
+    line: int
+
+
+def _read_ini(path: Path) -> list[Entry]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {explain(error)}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    if len(text) > _MAX_BYTES:
+        raise ConfigError(f"{path} is larger than the limit of 1 MiB")
+    return _parse_ini(text, str(path))
+
+
+def _parse_ini(text: str, origin: str) -> list[Entry]:
+    """Follow oslo.config's rules, which configparser cannot: a key may repeat.
+
+    No error quotes its line, which may hold a secret.
+    """
+    found: list[tuple[str, str, list[str], int]] = []
+    section, continuable = "", False
+    for number, line in enumerate(map(str.rstrip, text.split("\n")), 1):
+        where = f"{origin}, line {number}"
+        if line.startswith((" ", "\t")):
+            if not continuable:
+                raise ConfigError(f"{where} is indented, but continues no value: unindent it")
+            found[-1][2].append(line.lstrip())
+            continue
+        continuable = False
+        if line.startswith("["):
+            if not line.endswith("]") or line == "[]":
+                raise ConfigError(f"{where}: a section's line must hold only [NAME]")
+            section = line[1:-1]
+        elif line and not line.startswith(("#", ";")):
+            if not (match := _ASSIGNMENT.fullmatch(line)):
+                raise ConfigError(f"{where} must have the form `key = value`")
+            if not section:
+                raise ConfigError(f"{where} is in no section: put [DEFAULT] above it")
+            found.append((section, match[1].strip(), [_unquoted(match[2].strip())], number))
+            continuable = True
+    return [Entry(section, key, "\n".join(lines), at) for section, key, lines, at in found]
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if value.startswith(("'", '"')) and value[0] == value[-1] else value

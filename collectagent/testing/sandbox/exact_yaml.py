@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from collectagent.config.yaml_file import repeats_too_much
+from collectagent.config.settings_file import repeats_too_much
 from collectagent.errors import DocumentError
 from collectagent.metadata.document import MAX_DEPTH, TOO_DEEP
 
