@@ -130,7 +130,7 @@ class Loop:
 
     def speak(self) -> None:
         """A holder renews its entry while its steps run, or the others would take it for dead."""
-        if not self._said:
+        if not (self._said and slots.is_listed(self.state)):  # Another agent may have freed it.
             return
         (asking, at), now = self._said, self.machine.clock()[0]
         if now.since(at) >= asking.claim.speak_every:
@@ -196,7 +196,7 @@ class Loop:
             said = slots.answered(self.state, self._now(), asking, before, after)
         self._apply(list(said))
         self._asked[slots.topic(asking.group, claim)] = asked
-        if claim.kind == "keep" and claim.is_sure:
+        if claim.kind != "free" and slots.is_listed(self.state):
             self._said = asking, self.machine.clock()[0]
 
     def _amend(self, asking: Consult) -> tuple[Document, Document]:

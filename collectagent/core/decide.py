@@ -37,7 +37,7 @@ from collectagent.core.actions import (
     Work,
 )
 from collectagent.core.facts import Ending, Facts, Job, Task, Verdict
-from collectagent.core.phases import Phase, SlotPhase
+from collectagent.core.phases import Phase
 from collectagent.core.records import HEALTH, TEMPLATES, Preview, Signal, State
 from collectagent.core.situation import Situation, preview_key
 from collectagent.core.status import Status
@@ -219,8 +219,7 @@ def _mail(
 
 def _next_work(now: Situation, jobs: Sequence[Job], said: Verdict | None) -> Work | None:
     state, facts, slot = now.state, now.facts, slots.own(now.state)
-    is_held = slot and slot.phase in (SlotPhase.READY, SlotPhase.CHANGING)
-    if slot and is_held and not (slot.is_polled or facts.stopping):
+    if slot and slots.is_listed(state) and not (slot.is_polled or facts.stopping):
         slots.move(state, "polled", is_polled=True)
         return Poll()
     if state.slots and not facts.mode.dry:

@@ -62,7 +62,8 @@ def judged(task: Task, facts: Facts, ending: Ending) -> Ending:
         unwell.boot == now.boot and now.since(unwell) >= _MOST_WINDOWS * policy.within
     )
     if was_passing or failures or is_late or ending.hopeless:
-        return ending._replace(hopeless=True, memo={**memo, "failures": failures + 1})
+        memo["failures"] = failures + 1
+        return ending._replace(status="failed", hopeless=True, memo=memo)
     return ending._replace(status="not ready", memo={**memo, "unwell": unwell}, events=())
 
 

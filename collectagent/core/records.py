@@ -10,6 +10,7 @@ from collectagent.core.phases import Phase, SlotPhase
 from collectagent.metadata.document import Document, digest
 
 TEMPLATES, HEALTH, UNDO = "templates", "health", "undo"  # Labels of steps, and of their cursors.
+CFN_INIT = "cfn-init"
 BY_HAND = "by hand"
 
 Progress = Literal["applied", "due", "running", "interrupted", "not ready", "rebooting", "failed"]
@@ -39,7 +40,7 @@ class Cursor(NamedTuple):
     checked: str = ""  # Newer data in which its watch found nothing, so that no poll looks twice.
 
     # The runs since then, each of which may have applied any part of its data.
-    attempted: Sequence[str] = ()
+    attempted: Sequence[str] = []  # A list, as it is read back, since cursors are compared.
     attempted_files: Mapping[str, str] = {}  # Only those that had changed.
     attempted_fingerprint: str = ""
     attempts: int = 0
@@ -106,6 +107,7 @@ class Trial(NamedTuple):
     name: str = ""  # Of a version that had passed, and is on trial again.
     steps: Mapping[str, str] = {}  # What each was made of when it began.
     undo: Sequence[str] = ()  # Snapshots of files as they were, each stored before the write.
+    has_leftovers: bool = False  # Init has run over the files of a version that never passed.
     restoring: bool = False  # Those files are yet to be put back.
     confirmed: bool = False  # The sources have answered since the last change.
     silent_since: Moment | None = None
@@ -133,7 +135,7 @@ class Rejection(NamedTuple):
     files: str = ""  # A digest of what the templates rendered for it.
     output: Sequence[str] = ("", "")  # The `output` and `kept` of the step that failed.
     at: float = 0
-    pardoned: bool = False  # By a new handle, or by `--force`.
+    pardoned: bool = False  # By a new handle or `--force`, or since leftovers may be at fault.
 
 
 class Preview(NamedTuple):

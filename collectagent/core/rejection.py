@@ -74,7 +74,8 @@ def earned(state: State, facts: Facts, failure: Task | None) -> Rejection | None
     if failure:
         cursor = failure.cursor
         output = [cursor.output, cursor.kept] if cursor.attempted else ["", ""]
-        return of(state, facts, "failure", failure.error)._replace(output=output)
+        rejected = of(state, facts, "failure", failure.error)
+        return rejected._replace(output=output, pardoned=trial.has_leftovers)
     is_silent = trial.silent_since and PROBE in facts.runs and state.phase is Phase.CONFIRMING
     if is_silent and facts.now.since(trial.silent_since or facts.now) >= facts.policy.within:
         return of(state, facts, "silence", trial.silence)

@@ -12,7 +12,16 @@ from collectagent.core import drift, health
 from collectagent.core.actions import Effect, Note, Post, Save, Say, Withdraw
 from collectagent.core.facts import Ending, Facts, Task
 from collectagent.core.phases import Phase
-from collectagent.core.records import BY_HAND, HEALTH, TEMPLATES, UNDO, Cursor, Moment, State
+from collectagent.core.records import (
+    BY_HAND,
+    CFN_INIT,
+    HEALTH,
+    TEMPLATES,
+    UNDO,
+    Cursor,
+    Moment,
+    State,
+)
 
 MOST_ATTEMPTED = 32
 MOST_IN_A_ROW = 5  # Interruptions, or reboots. Without a limit, either could go on for ever.
@@ -45,6 +54,8 @@ def begin(state: State, facts: Facts, task: Task, agent: str, behind: Iterable[s
         moved |= health.make_due(state, disrupts=task.disrupts)
         waiting = ((label, state.cursor(label)) for label in behind if task.disrupts)
         moved |= {label: held._replace(owed=True) for label, held in waiting if not held.owed}
+    if step.kind == CFN_INIT and task.news and state.trial.undo:
+        state.trial = state.trial._replace(has_leftovers=True)
     if task.news:
         attempted = [*(s for s in cursor.attempted if s != task.snapshot), task.snapshot]
         del attempted[1 : 1 + max(0, len(attempted) - MOST_ATTEMPTED)]
@@ -176,7 +187,9 @@ def _after(state: State, facts: Facts, task: Task, ending: Ending) -> Effect:
 def _restored(state: State) -> None:
     """The files are those of the last good version again, so the templates' cursor is too."""
     assert state.good
-    state.trial = state.trial._replace(undo=(), restoring=False, has_new_data=False)
+    state.trial = state.trial._replace(
+        undo=(), restoring=False, has_new_data=False, has_leftovers=False
+    )
     del state.cursors[UNDO]
     now = state.cursor(TEMPLATES)
     if state.good.templates.applied:

@@ -68,6 +68,12 @@ def may_go_on(state: State, facts: Facts) -> bool:
     return not (takes_turns(facts) and state.good) or bool(slot and slot.phase not in _WAITING)
 
 
+def is_listed(state: State) -> bool:
+    """As far as this server knows, the group's record has it among the holders."""
+    slot = own(state)
+    return bool(slot and slot.phase not in _WAITING and not slot.is_visit)
+
+
 def is_in_use(state: State) -> bool:
     """It has a slot that is to be freed once it has passed, and that no watch keeps."""
     slot = own(state)

@@ -217,7 +217,7 @@ def _rollout(state: State, facts: Facts, *, is_waiting: bool, has_failed: bool) 
     if slot and is_waiting and (why := slots.obstacle(state, facts)):
         headline = f"this server is held back, because {brief(why)}"
         yield line(slot, "held back", Exit.HOOK_FAILED)._replace(headline=headline)
-    elif slot and slot.phase in (SlotPhase.READY, SlotPhase.CHANGING) and not slot.is_visit:
+    elif slot and slots.is_listed(state):
         yield line(slot, "holding a slot", usual)
     elif slot and (is_waiting or slot.phase is SlotPhase.LOST):
         yield line(slot, "waiting for a slot", usual)

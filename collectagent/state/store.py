@@ -27,10 +27,11 @@ from collectagent.system.trust import require_trusted, require_trusted_entry
 STATE = "state.json"
 PAUSE = "pause"  # The key of the one record in `orders`.
 _SPARE = "access.json"
-# The rest can be polled or run again: not a rotated key, a `--handle`, or the life of a change.
+# The rest can be run again: not a rotated key, a `--handle`, or the life of a change, which may
+# have cut the server off from its sources.
 _IRREPLACEABLE = (
     *("instance", "disk", "boot_data", "block", "owed", "slots"),
-    *("phase", "in_force", "good", "trial", "rejected"),
+    *("sources", "snapshot", "phase", "in_force", "good", "trial", "rejected"),
 )
 _POLLED = "polled"
 _FOLDERS = ("snapshots", "undo", "outbox", "deployments", "history", "orders", "logs")
