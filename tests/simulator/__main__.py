@@ -1,4 +1,4 @@
-"""`make simulate FLEETS=1000 SEED=1`. It exits 1 at a broken promise, or a transition not reached."""
+"""`make simulate FLEETS=1000 SEED=1`. A broken promise or an unreached transition exits 1."""
 
 import argparse
 import sys

@@ -1,10 +1,12 @@
-"""The promises of docs/promises.md, checked from books that are kept apart from the agents' state."""
+"""The promises of docs/promises.md, checked from books kept apart from the agents' state."""
 
 from collections import defaultdict
 
 from collectagent.core.phases import Phase
 from collectagent.core.records import HEALTH, TEMPLATES, UNDO
 from tests.simulator.server import CONF, SHIPPED, STATIC
+
+STRANGER = "stranger"  # A member of the group that is not simulated.
 
 
 class Broken(AssertionError):
@@ -48,6 +50,7 @@ class Books:
 
     def could_not_ask(self, server):
         self.pages[server].is_unaware = True
+        self.fleet.has_had_silence |= not server.can_connect
 
     # Steps.
 
@@ -157,10 +160,10 @@ class Books:
 
     def lock_has_changed(self, before, after):
         fleet, holders = self.fleet, after["holders"]
-        for name in holders.keys() - before["holders"].keys():
+        for name in holders.keys() - {STRANGER, *before["holders"]}:
             self.pages[fleet.named[name]].turn_began = fleet.now
             promise(len(holders) <= fleet.group["at_once"], "more than at_once had a slot")
-        for name in before["holders"].keys() - holders.keys():
+        for name in before["holders"].keys() - {STRANGER, *holders}:
             server, page = fleet.named[name], self.pages[fleet.named[name]]
             if self.is_lock_tampered or not page.is_built:
                 continue

@@ -11,7 +11,7 @@ from collectagent.core import group as rules
 from collectagent.core.facts import Mode, Policy
 from collectagent.core.phases import Phase
 from collectagent.core.records import Pause
-from tests.simulator.books import Books, promise
+from tests.simulator.books import STRANGER, Books, promise
 from tests.simulator.lock import Network
 from tests.simulator.server import CONF, SHIPPED, STATIC, Killed, Server
 from tests.simulator.stack import BAD, Update
@@ -20,6 +20,7 @@ SETTINGS = Settings(polling_interval=5, min_polling_interval=5)
 SILENCE = 40  # The group's `fail_after`.
 _SIZES = (2,) * 120 + (3,) * 60 + (4,) * 12 + (5, 5, 5, 6, 6, 8, 12, 20)
 _MOST_TURNS_IN_A_CYCLE = 150
+_ONCE_TIMEOUT = 20
 
 
 class WatchedLoop(Loop):
@@ -92,7 +93,8 @@ class Agent:
         is_at_rest = (
             is_at_rest and state.snapshot == self.server.fleet.updates[self.server.seen].snapshot
         )
-        if self.server.loop.mode.once and is_done:
+        is_late = self.server.time - float(self.server.process) > _ONCE_TIMEOUT
+        if self.server.loop.mode.once and (is_done or (is_late and not status.is_checking)):
             is_at_rest = self.once and is_at_rest and (not status.exit or status.final)
             self.stop()
             pause = max(pause, 5)
@@ -100,7 +102,8 @@ class Agent:
 
 
 class Fleet:
-    def __init__(self, seed, reached=None):
+    def __init__(self, seed, reached=None, *, size=None, **chosen):
+        """What is `chosen` takes the place of the seed's choice, for a story told by hand."""
         self.chance = chance = random.Random(seed)
         self.now, self.trace, self.reached = 0.0, [], Counter() if reached is None else reached
         self.books, self.lock = Books(self), Network(self)
@@ -108,7 +111,6 @@ class Fleet:
         self.has_checks, self.has_init = chance.random() < 0.92, chance.random() < 0.2
         self.drains = chance.choice([(), ("10-drain",), ("10-drain",), ("10-drain", "15-drain")])
         on_failure = chance.choice(["", "", "", "rollback", "retry"])
-        self.rolls_back = on_failure == "rollback" or (not on_failure and self.has_checks)
         self.policy = Policy(5, 1, chance.choice([0, 2]), on_failure, "report", 1, 0, 3)
         at_once = chance.choice([1, 1, 2, 4])
         group = {"group": "web", "etcd": ["e"], "s3": "", "at_once": at_once, "fail_after": SILENCE}
@@ -116,8 +118,11 @@ class Fleet:
         self.risk = 0.0  # Of a fault at each effect.
         self.is_cloud_down = self.has_had_trouble = self.has_had_silence = False
         self.agents, self.named, self.verdicts_at_birth, self.timers = [], {}, {}, []
-        self._once = chance.random() < 0.25
-        for _ in range(chance.choice(_SIZES) if self.group else 2):
+        self._ambushes, self._target = [], None
+        self._plot = None if seed % 4 else _PLOTS[seed // 4 % len(_PLOTS)]
+        self.once = chance.random() < 0.25
+        vars(self).update(chosen)
+        for _ in range(size or (chance.choice(_SIZES) if self.group else 2)):
             self.add_server()
         self.odd_one = self.agents[-1].server
 
@@ -125,11 +130,15 @@ class Fleet:
     def servers(self):
         return [agent.server for agent in self.agents]
 
+    @property
+    def rolls_back(self):
+        return (self.policy.on_failure or "rollback" * self.has_checks) == "rollback"
+
     def note(self, text):
         self.trace.append((self.now, "fleet", text))
 
     def story(self):
-        settings = f"{self.policy}\ngroup {self.group}, drains {self.drains}, once {self._once}"
+        settings = f"{self.policy}\ngroup {self.group}, drains {self.drains}, once {self.once}"
         return "\n".join([settings, *(f"{t:8.2f} {who:6} {text}" for t, who, text in self.trace)])
 
     # The course of one fleet.
@@ -137,17 +146,26 @@ class Fleet:
     def live(self):
         chance = self.chance
         self.run(60)
+        if self._plot:
+            self._follow(*self._plot)
         risk = chance.choice([0, 0.004, 0.015])
-        for _ in range(chance.choice([1, 1, 2])):
+        for _ in range(0 if self._plot else chance.choice([1, 1, 2])):
             self.risk, update = risk, self._next_update()
             self.publish(update)
             for _ in range(chance.choice([0, 1, 1, 2, 3])):
                 self.at(chance.expovariate(0.3), chance.choice(_FAULTS))
+            self._ambushes = [self._ambush() for _ in range(chance.choice([0, 1, 1, 2]))]
             is_patient = chance.random() < 0.3
             self.run(SILENCE * 2 if is_patient else chance.uniform(0.5, 15))
             if is_patient and not (self.has_had_trouble or risk) and self.rolls_back:
                 self._everybody_has_answered(update)
         self._converge()
+
+    def _follow(self, flaw, phase, fault):
+        for number, ambushes in enumerate([[], [(phase, fault)]], 1):
+            self.publish(Update(number, number, flaw * (number > 1 and self._is_caught(flaw))))
+            self._ambushes = ambushes
+            self.run(10 + 5 * len(self.agents))
 
     def _next_update(self):
         chance, last = self.chance, self.updates[-1]
@@ -193,14 +211,15 @@ class Fleet:
         """The faults stop, an operator mends what only a person can, and the stack is put right."""
         self.note("the faults stop")
         self.risk, self.is_cloud_down, self.lock.is_down = 0, False, False
+        self._ambushes = []
         self.timers = [timer for timer in self.timers if timer[1] is Fleet._show]
         self.lock.deliver_late_requests()
+        if STRANGER in self.lock.record["holders"]:
+            self._as_stranger("free")
         last = self.updates[-1]
         final = Update(last.number + 1, 99)
         is_broken = any(s.is_broken or not s.template for s in self.servers)
-        if self.chance.random() < 0.4 and not (
-            is_broken or self.books.pages and self.has_had_trouble
-        ):
+        if self.chance.random() < 0.4 and not (is_broken or self.has_had_trouble):
             final = final._replace(web=0)  # The stack's own rollback.
         for agent in self.agents:
             self._mend(agent)
@@ -244,7 +263,7 @@ class Fleet:
         end = self.now + seconds
         while self._next_event(end):
             pass
-        self.now = end
+        self.now = max(self.now, end)
 
     def run_others(self, server, turns=math.inf):
         """While one server is in the middle of a step, or between a read and its write."""
@@ -273,6 +292,8 @@ class Fleet:
             self.reached.update(decision.moves)
             server.note(f"is {decision.state.phase.value}")
         self.books.decided(server, decision)
+        if self._ambushes and self._ambushes[0][0] is decision.state.phase:
+            self.at(server.time - self.now, Fleet._strike, server, self._ambushes.pop(0)[1])
 
     def lock_has_changed(self, before, after):
         self.books.lock_has_changed(before, after)
@@ -301,10 +322,21 @@ class Fleet:
             self.lock.deliver_late_requests()
         return self.risk and self.chance.random() < 8 * self.risk and self.chance.choice(fates)
 
+    def _ambush(self):
+        """Most phases are too short to be hit by chance, so a fault lies in wait for one."""
+        faults = (*_FAULTS, *_WITHIN_A_PHASE * 3)
+        return self.chance.choice(list(Phase)), self.chance.choice(faults)
+
+    def _strike(self, server, fault):
+        self._target = next(agent for agent in self.agents if agent.server is server)
+        fault(self)
+        self._target = None
+
     def _victim(self, why=""):
         """Faults are likeliest where a change is under way."""
         busy = [a for a in self.agents if self.books.pages[a.server].trying and not a.is_dead]
         agent = self.chance.choice(busy if busy and self.chance.random() < 0.5 else self.agents)
+        agent = self._target or agent
         agent.server.time = max(agent.server.time, self.now)
         if why:
             self.note(f"{agent.server.name}: {why}")
@@ -319,7 +351,7 @@ class Fleet:
 
     def add_server(self):
         server = Server(f"s{len(self.agents)}", self)
-        self.agents.append(Agent(server, once=self._once))
+        self.agents.append(Agent(server, once=self.once))
         self.named[server.name] = server
         verdicts = rules.Group.of(self.lock.record).verdicts
         self.verdicts_at_birth[server] = {verdict.version for verdict in verdicts}
@@ -362,6 +394,27 @@ class Fleet:
             self.books.is_lock_tampered = True
             self.lock.write(seen, record)
 
+    def _take_its_slot(self):
+        """An operator releases a holder, and a server of another stack is quicker than it."""
+        self._release()
+        if self.group and not self.lock.record["holders"]:
+            self._as_stranger("keep")
+            self.at(self.chance.uniform(1, 10), Fleet._as_stranger, "free")
+
+    def _as_stranger(self, kind):
+        seen = self.lock.store.read()
+        if record := rules.amended(seen.record, rules.Claim(STRANGER, kind), 1e9 + self.now):
+            self.lock.write(seen, record)
+
+    def _stall_and_update(self):
+        server = self._victim("its rollback has stalled").server
+        server.troubles["hook 50-restart"] = ["not ready"] * 20
+        self._update_again()
+
+    def _update_again(self):
+        self.has_had_trouble = True
+        self.publish(self._next_update())
+
     def _pause(self):
         agent = self._victim("paused")
         agent.server.pause = Pause()
@@ -388,7 +441,7 @@ class Fleet:
         server.disk.files, server.disk.synced, server.disk_id = {}, {}, server.disk_id + 1
         server.reboot_now(power_cut=False)
         page.is_built, page.trying, page.before, page.ran_on = False, None, None, {}
-        self.verdicts_at_birth[server] = ()
+        page.has_probed, self.verdicts_at_birth[server] = True, ()
         self._restart(agent)
 
     def _edit_template(self):
@@ -407,6 +460,7 @@ class Fleet:
         if self.books.pages[server].before is None and SHIPPED not in server.disk.files:
             self.note(f"{server.name}: a file is edited by hand")
             server.disk.write_durably(STATIC, "by hand")
+            (self.books.pages[server].last_passed[1] or {})[STATIC] = "by hand"
 
     def _trouble_a_step(self):
         server = self._victim().server
@@ -430,4 +484,18 @@ _FAULTS = (
     *(Fleet._lock_outage, Fleet._lose_the_record, Fleet._release, Fleet._pause, Fleet._die),
     *(Fleet._damage_state, Fleet._rebuild, Fleet._edit_template, Fleet._edit_by_hand),
     Fleet._roll_back_by_hand,
+)
+_WITHIN_A_PHASE = (
+    Fleet._take_its_slot,
+    Fleet._update_again,
+    Fleet._roll_back_by_hand,
+    Fleet._reboot,
+)
+# A good update, and then one with this flaw and ambush. Chance alone would seldom get there.
+_PLOTS = (
+    *(("", phase, Fleet._roll_back_by_hand) for phase in (Phase.STEADY, Phase.WAITING)),
+    *(("", phase, Fleet._roll_back_by_hand) for phase in (Phase.DRAINING, Phase.REJOINING)),
+    *(("", phase, Fleet._reboot) for phase in (Phase.CONFIRMING, Phase.REJOINING)),
+    ("", Phase.APPLYING, Fleet._take_its_slot),
+    ("unhealthy", Phase.UNDOING, Fleet._stall_and_update),
 )

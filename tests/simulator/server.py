@@ -311,6 +311,7 @@ class Server:
             for _ in range(12):
                 self.time += self.fleet.group["fail_after"] / 8 if self.fleet.group else 1
                 self.fleet.run_others(self)
+                self.fleet.now = max(self.fleet.now, self.time)
                 self.loop.speak()
             waiting.pop(0)
             return None

@@ -1,0 +1,25 @@
+"""Seeded fleets keep every promise. `make simulate FLEETS=1 SEED=N` tells the story of one."""
+
+from collections import Counter
+
+import pytest
+
+from tests.simulator.campaign import never_reached, simulate
+
+LEAST_FLEETS, MOST_FLEETS = 200, 3000
+
+
+def test_fleets_keep_their_promises_and_reach_every_transition():
+    reached = Counter()
+    for seed in range(1, MOST_FLEETS + 1):
+        if story := simulate(seed, reached):
+            pytest.fail(story, pytrace=False)
+        if seed >= LEAST_FLEETS and not never_reached(reached):
+            break
+    assert never_reached(reached) == []
+
+
+def test_a_seed_always_tells_the_same_story():
+    first, second = Counter(), Counter()
+    assert simulate(7, first) == simulate(7, second)
+    assert first == second != Counter()
