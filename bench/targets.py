@@ -31,7 +31,7 @@ def once(table):
     with Ours(workload.metadata()) as ours, Peer(workload.metadata()) as peer:
         rounds = [[server.once() for server in (ours, peer)] for _ in range(_ROUNDS + 1)]
         assert len(ours.hook_starts) == len(peer.hook_starts) == 1
-    for name, field, most in (("CPU ms", "cpu_ms", 0.66), ("peak MiB", "peak_mib", 0.77)):
+    for name, field, most in (("CPU ms", "cpu_ms", 0.66), ("peak MiB", "peak_mib", 0.765)):
         sides = (median(getattr(usage, field) for usage in side) for side in zip(*rounds[1:]))
         table.compare(f"`--once` with nothing to do: {name}, to os-collect-config", *sides, most)
 

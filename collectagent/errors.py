@@ -51,7 +51,3 @@ class TemplateError(AgentError):
     """A template, its control file or its target cannot be used. The text names which."""
 
     exit_code = Exit.HOOK_FAILED
-
-
-class UnknownAccount(TemplateError):
-    """A control file names a user or a group that a preparing hook may be yet to make."""

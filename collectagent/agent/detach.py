@@ -71,14 +71,14 @@ class PidFile:
             self.remove()
 
 
-def detach(work: Callable[[], int], pidfile: Path, log_file: Path, umask: int = 0o022) -> int:
+def detach(work: Callable[[], int], pidfile: Path, log_file: Path) -> int:
     try:
         held = PidFile(pidfile)
         handler = PrivateLog(log_file, maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"cannot write {explain(error)}: choose another path") from None
     handler.setFormatter(Formatter(sys.stderr))
-    return in_background(work, held, handler, umask)
+    return in_background(work, held, handler, 0o022)
 
 
 def in_background(

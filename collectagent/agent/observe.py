@@ -44,6 +44,7 @@ from collectagent.steps.launcher import View
 from collectagent.steps.step import Step
 from collectagent.steps.templates import drift_of
 from collectagent.system import cloud_init, groups, host
+from collectagent.system.cache import Cache
 from collectagent.system.log import secrets
 
 _FILES = ("ca_certificate", "client_certificate", "client_key")  # Among a group's settings.
@@ -64,7 +65,7 @@ class Observer:
         self.newest: View | None = None
         self.in_force: View | None = None
         self._names: dict[str, str] = {}
-        self._grouped: tuple[object, Document | None] = None, None
+        self._grouped: Cache[Document | None] = Cache()
 
     def arrival(self, state: State) -> Arrival:
         setup, settings, looking = self._setup, self._setup.local, self._mode.looking
@@ -214,8 +215,11 @@ class Observer:
     def group(self, state: State) -> Document | None:
         """A change to the metadata cannot skip its own turn, nor widen the group for itself."""
         settings, block = self._setup.settings(state), state.good and state.good.data.block
-        if self._grouped[0] == (settings, block):  # Loading settings repeats their warnings.
-            return self._grouped[1]
+        # Loading settings repeats their warnings.
+        return self._grouped.get((settings, block), lambda: self._group(state, settings))
+
+    def _group(self, state: State, settings: Settings) -> Document | None:
+        block = state.good and state.good.data.block
         group = _stored(settings.rollout)
         if block is not None and block != state.block:
             applied = _stored(self._setup.settings(replace(state, block=dict(block))).rollout)
@@ -223,9 +227,7 @@ class Observer:
                 group["at_once"] = min(group["at_once"], applied["at_once"])
             elif applied["group"] and (applied["etcd"] or applied["s3"]):
                 group = applied
-        is_set = any(group[name] for name in ("group", "etcd", "s3"))
-        self._grouped = (settings, block), group if is_set else None
-        return self._grouped[1]
+        return group if any(group[name] for name in ("group", "etcd", "s3")) else None
 
     def _advice(self, steps: Sequence[Step]) -> dict[str, str]:
         """To ignore a path that a step watches by name would lose that step's changes."""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from collectagent.agent.identity import has_foreign_boot_data
 from collectagent.cloud.client import Cloud
-from collectagent.config.loader import DEFAULT_FILE, Loader
+from collectagent.config.loader import Loader
 from collectagent.config.resolve import active_sources
 from collectagent.config.settings import Settings
+from collectagent.config.settings_file import DEFAULT_FILE
 from collectagent.core.records import State
 from collectagent.metadata.deployments import Deployment, with_configs
 from collectagent.metadata.document import Document
@@ -27,6 +29,7 @@ from collectagent.steps.hooks import Hook
 from collectagent.steps.launcher import View
 from collectagent.steps.step import Step
 from collectagent.steps.templates import Templates
+from collectagent.system.cache import Cache
 from collectagent.system.files import version_of
 from collectagent.system.host import system_path
 from collectagent.templates import Attributes, Rendered, target
@@ -43,7 +46,7 @@ class Setup:
         self.loader = loader
         self.settings_read, self.sound_settings = self.settings_version(), self.settings_as_found()
         self._hooks, self._checks = Discovery("hooks_dir"), Discovery("health.dir")
-        self._sources: dict[str, tuple[object, Source]] = {}
+        self._sources: Cache[Source] = Cache()
 
     @property
     def local(self) -> Settings:
@@ -98,12 +101,11 @@ class Setup:
 
     def sources(self, settings: Settings, cloud: Cloud) -> list[Source]:
         """In the order in which they merge. Each lives until its own settings change."""
-        names = active_sources(settings)
-        for name in names:
-            section = settings.section(name)
-            if name not in self._sources or self._sources[name][0] != section:
-                self._sources[name] = section, make_source(name, settings, cloud)
-        return [self._sources[name][1] for name in names]
+        make = partial(make_source, settings=settings, cloud=cloud)
+        return [
+            self._sources.get(settings.section(name), partial(make, name), name)
+            for name in active_sources(settings)
+        ]
 
     def expand(self, document: Document) -> Document:
         """One source's answer, as hooks are to see it."""

@@ -27,7 +27,7 @@ from collectagent.steps.hooks import Hook
 from collectagent.steps.launcher import View, search_paths
 from collectagent.steps.scripts import find_hook
 from collectagent.steps.templates import is_named
-from collectagent.system import process
+from collectagent.system import process, programs
 from collectagent.system.log import Complaints
 from collectagent.system.output import Output
 from collectagent.system.trust import require_trusted
@@ -127,7 +127,7 @@ def _program(subject: str, hook: Hook, if_sound: str) -> Finding:
     with tempfile.TemporaryDirectory() as scratch:
         space, said = Workspace(Path(scratch), user), Output(keep=1000)
         env = search_paths(space)
-        if cause := process.why_unrunnable(hook.argv[0], env["PATH"]):
+        if cause := programs.why_unrunnable(hook.argv[0], env["PATH"]):
             return Finding(subject, f"cannot run: {cause}", Exit.HOOK_FAILED)
         if hook.check:
             space.hand_over()

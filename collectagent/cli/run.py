@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 
 from collectagent.agent.cycle import Agent, Mode
-from collectagent.agent.detach import detach
 from collectagent.agent.looking import as_last_run, peek
 from collectagent.agent.run import converge, serve
 from collectagent.cli import options
@@ -36,6 +35,8 @@ def run(arguments: argparse.Namespace) -> int:
         return converge(agent, timeout)
     if not arguments.daemon:
         return serve(agent)
+    from collectagent.agent.detach import detach  # Its libraries take 0.7 MiB.
+
     agent.store.prepare()
     log_file = values.file_path(arguments.log_file or str(agent.store.directory / "log"))
     return detach(lambda: serve(agent), values.file_path(arguments.pidfile), log_file)

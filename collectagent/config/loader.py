@@ -11,16 +11,14 @@ from collectagent.config import layers, settings_file, values
 from collectagent.config.layers import Layer
 from collectagent.config.resolve import resolve
 from collectagent.config.settings import BLOCK, HeatLocal, Settings
-from collectagent.config.settings_file import DEFAULT_FILE
 from collectagent.errors import ConfigError
 from collectagent.metadata.document import Document, digest
 from collectagent.metadata.merge import merge
 from collectagent.sources.files import read_document
+from collectagent.system.cache import Cache
 from collectagent.system.files import explain, read_bounded, version_of
 from collectagent.system.log import Complaints
 from collectagent.system.trust import require_trusted
-
-__all__ = ["DEFAULT_FILE", "Loader", "hint_layer", "read_boot_data", "read_document"]
 
 
 class Loader:
@@ -29,7 +27,7 @@ class Loader:
     def __init__(self, file: Path | None = None, flags: Mapping[str, Any] | None = None) -> None:
         self.file = file and file.absolute()  # A daemon reloads it from another directory.
         self._flags = layers.from_person("the command line", flags or {})
-        self._boot: tuple[object, str, Document] | None = None
+        self._boot: Cache[tuple[str, Document]] = Cache()
         self._complaints = Complaints()
         self.reload()
 
@@ -37,7 +35,7 @@ class Loader:
         """Read the settings file again. If it is bad, the settings stay as they were."""
         self._own = self.own_layers()
         self.local = resolve(self._own)  # All that is known without reading any metadata.
-        self._cached: tuple[object, Settings] | None = None
+        self._loaded: Cache[Settings] = Cache()
 
     def own_layers(self) -> list[Layer]:
         path, written = settings_file.read(self.file)
@@ -50,34 +48,35 @@ class Loader:
         """
         block = self._read_boot()[1] if boot_data else {}
         hint = self.local.cfn.heat_metadata_hint
-        key = (polled, boot_data, block, hint and version_of(hint))
-        if not self._cached or self._cached[0] != key:
-            boot = layers.from_metadata(block, polled=False)
-            stack = [boot, layers.from_metadata(polled, polled=True), *self._own]
-            settings = resolve(stack)
-            if hint and not settings.cfn.metadata_url and settings.cfn.path:
-                settings = resolve([*stack, hint_layer(hint)])
-            if not boot_data:
-                others = tuple(name for name in settings.collectors if name != "heat_local")
-                settings = settings._replace(heat_local=HeatLocal(()), collectors=others)
-            for mistake in settings.mistakes:
-                self._complaints.say(mistake, mistake)
-            self._cached = key, settings
-        return self._cached[1]
+        made_from = polled, boot_data, block, hint and version_of(hint)
+        return self._loaded.get(made_from, lambda: self._load(block, polled, boot_data))
 
     def boot_mark(self) -> str:
-        """A digest of the boot data, whatever its layout and its copies. Empty if there is none."""
+        """Digest the boot data, whatever its layout and its copies. Without any, give ""."""
         return self._read_boot()[0]
 
+    def _load(self, block: Document, polled: Document, boot_data: bool) -> Settings:
+        boot = layers.from_metadata(block, polled=False)
+        stack = [boot, layers.from_metadata(polled, polled=True), *self._own]
+        settings, hint = resolve(stack), self.local.cfn.heat_metadata_hint
+        if hint and not settings.cfn.metadata_url and settings.cfn.path:
+            settings = resolve([*stack, hint_layer(hint)])
+        if not boot_data:
+            others = tuple(name for name in settings.collectors if name != "heat_local")
+            settings = settings._replace(heat_local=HeatLocal(()), collectors=others)
+        for mistake in settings.mistakes:
+            self._complaints.say(mistake, mistake)
+        return settings
+
     def _read_boot(self) -> tuple[str, Document]:
-        """The boot data's digest, and its block of settings."""
-        files = self.local.heat_local.path
-        versions = [version_of(path) for path in files]
-        if not self._boot or self._boot[0] != versions:
-            data = read_boot_data(files)
+        """Give the boot data's digest, and its block of settings."""
+
+        def read() -> tuple[str, Document]:
+            data = read_boot_data(self.local.heat_local.path)
             mark, block = ("", None) if data is None else (digest(data), data.get(BLOCK))
-            self._boot = versions, mark, block if isinstance(block, dict) else {}
-        return self._boot[1:]
+            return mark, block if isinstance(block, dict) else {}
+
+        return self._boot.get(list(map(version_of, self.local.heat_local.path)), read)
 
 
 def read_boot_data(paths: Sequence[Path]) -> Document | None:

@@ -50,8 +50,19 @@ def read_map(path: Path) -> dict[str, Any]:
         data = file.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path} is larger than the limit of 1 MiB")
+    root = compose(data, path)
+    if root and repeats_too_much(root):
+        raise ConfigError(f"{path} has aliases that repeat too much: write the values out")
+    found = _plain(root, path, 0) if root else None
+    if not isinstance(found or {}, dict):
+        raise ConfigError(f"{path} must hold lines of the form `name: value`")
+    return found or {}
+
+
+def compose(data: bytes, path: Path) -> yaml.Node | None:
+    """Parse YAML into nodes. That builds no value, so no tag or alias can do harm."""
     try:
-        root = yaml.compose(data, yaml.SafeLoader)
+        root: yaml.Node | None = yaml.compose(data, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         # PyYAML's own text quotes the line, which may hold a secret. So may an alias's name.
         problem = re.sub(r" '[^'<]{3,}'", "", error.problem or "")
@@ -60,14 +71,9 @@ def read_map(path: Path) -> dict[str, Any]:
             f"{path}, line {line}: not valid YAML ({problem}): indent with spaces, "
             "and quote a value that has special characters"
         ) from None
-    except (yaml.YAMLError, RecursionError):
+    except (yaml.YAMLError, ValueError, RecursionError):
         raise ConfigError(f"{path} is not YAML text: save it as UTF-8") from None
-    if root and repeats_too_much(root):
-        raise ConfigError(f"{path} has aliases that repeat too much: write the values out")
-    found = _plain(root, path, 0) if root else None
-    if not isinstance(found or {}, dict):
-        raise ConfigError(f"{path} must hold lines of the form `name: value`")
-    return found or {}
+    return root
 
 
 def repeats_too_much(root: yaml.Node, most: int = _MOST_REPEATED) -> bool:

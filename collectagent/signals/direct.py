@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
+import random
 import time
 from collections.abc import Callable, Sequence
-
-import tenacity
 
 from collectagent.cloud.reply import Refusal
 from collectagent.config.settings import Settings
 from collectagent.core.records import Signal
+from collectagent.core.tasks import back_off
 from collectagent.errors import AgentError
 from collectagent.signals.courier import Courier
 from collectagent.signals.postman import record
@@ -45,31 +46,17 @@ def send_now(
     While the server says that it is too busy, the time starts anew, up to `if_throttled` in all.
     """
     complaints, started, allowed = Complaints(), time.monotonic(), timeout
-
-    def is_throttled() -> bool:
-        return isinstance(courier.trouble, Refusal) and courier.trouble.status in (429, 503)
-
-    def attempt() -> Signal:
-        nonlocal signal, allowed
+    for failures in itertools.count():
         signal = courier.attempt(signal)
-        if is_throttled():
-            allowed = max(allowed, min(time.monotonic() - started + timeout, if_throttled))
-        return signal
-
-    def pause(state: tenacity.RetryCallState) -> float:
-        first, longest = (2, 30) if is_throttled() and if_throttled else (0.25, 15)
-        return tenacity.wait_random_exponential(first, max=min(timeout / 4, longest))(state)
-
-    def complain(_: tenacity.RetryCallState) -> None:
+        trouble, spent = courier.trouble, time.monotonic() - started
+        is_throttled = isinstance(trouble, Refusal) and trouble.status in (429, 503)
+        if is_throttled:
+            allowed = max(allowed, min(spent + timeout, if_throttled))
+        if signal.status != "pending" or spent >= allowed:
+            break
         complaints.say("signal", f"{signal.outcome} is not delivered yet: {signal.error}")
-
-    tenacity.Retrying(
-        retry=tenacity.retry_if_result(lambda tried: tried.status == "pending"),
-        wait=pause,
-        stop=lambda _: time.monotonic() - started >= allowed,
-        before_sleep=complain,
-        retry_error_callback=lambda _: None,
-    )(attempt)
+        first, longest = (2, 30) if is_throttled and if_throttled else (0.25, 15)
+        time.sleep(random.uniform(0, back_off(first, failures, min(timeout / 4, longest))))
     if keep:
         keep(signal)
     return signal

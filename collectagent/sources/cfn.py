@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Mapping
 
@@ -16,6 +17,7 @@ from collectagent.metadata import paths
 from collectagent.metadata.document import Document, digest, digest_bytes, parse
 from collectagent.metadata.merge import merge
 from collectagent.sources.source import Answer, Keyring, Memo, Source
+from collectagent.system.cache import Cache
 
 Details = Mapping[str, Mapping[str, str]]  # Each resource's StackResourceDetail, by its name.
 
@@ -57,7 +59,7 @@ class CfnSource(Source):
         url = settings.cfn.metadata_url
         self._url = url + "/" if url.endswith("/v1") else url  # Heat's catalog omits the slash.
         self.is_heat = self._url.endswith("/v1/")  # Its errors differ, whatever the signature.
-        self._last: dict[str, tuple[str, dict[str, str]]] = {}  # Replies' digests and fields.
+        self._details: Cache[dict[str, str]] = Cache()
         self._aws = None
         if settings.cfn.region:
             self._aws = CloudFormation(settings, cloud.http)
@@ -92,10 +94,8 @@ class CfnSource(Source):
             url = aws_signers.signed_url(self._url, parameters, key or self._key_from_file())
             reply = self._http.send(Call("GET", url, timeout=timeout))
         reply.require_success(None if reply.ok else self._advice(reply, resource))
-        mark = digest_bytes(reply.body)
-        if resource not in self._last or self._last[resource][0] != mark:
-            self._last[resource] = mark, reply.fields_of("StackResourceDetail")
-        detail = self._last[resource][1]
+        read = functools.partial(reply.fields_of, "StackResourceDetail")
+        detail = self._details.get(digest_bytes(reply.body), read, resource)
         if detail.get("ResourceStatus") == "INIT_COMPLETE":
             raise NotBuilt(f"Heat has not built {resource} yet")
         return detail

@@ -15,6 +15,7 @@ from collectagent.metadata.document import canonical, digest, digest_bytes
 from collectagent.state.upgrade import FORMAT as FORMAT
 from collectagent.state.upgrade import upgrade
 from collectagent.system import files
+from collectagent.system.cache import Cache
 from collectagent.system.files import version_of
 from collectagent.system.log import log
 from collectagent.system.trust import require_trusted_entry
@@ -181,29 +182,27 @@ class Folder(Generic[Record]):
         self._kind: Callable[..., Record] = kind
         self._if_damaged: Record | None = if_damaged
         self._prefix = os.path.join(disk.directory, name, "")
-        self._cache: dict[str, tuple[object, Record | None]] = {}
+        self._cache: Cache[Record | None] = Cache()
 
     def keys(self) -> list[str]:
         return self._disk.names(self._name)
 
     def all(self) -> dict[str, Record]:
         found = {key: self.get(key) for key in self.keys()}
-        self._cache = {key: self._cache[key] for key in found}
+        self._cache.keep_only(found)
         return {key: record for key, record in found.items() if record is not None}
 
     def get(self, key: str) -> Record | None:
         version = version_of(f"{self._prefix}{key}.json")
-        if key not in self._cache or self._cache[key][0] != version:
-            self._cache[key] = version, self._read(f"{self._name}/{key}.json")
-        return self._cache[key][1]
+        return self._cache.get(version, lambda: self._read(f"{self._name}/{key}.json"), key)
 
     def put(self, key: str, record: Record) -> None:
         self._disk.write(f"{self._name}/{key}.json", self._disk.seal(record._asdict()))
-        self._cache.pop(key, None)
+        self._cache.forget(key)
 
     def remove(self, key: str) -> None:
         self._disk.remove(f"{self._name}/{key}.json")
-        self._cache.pop(key, None)
+        self._cache.forget(key)
 
     def _read(self, name: str) -> Record | None:
         data = self._disk.read(name)

@@ -47,7 +47,7 @@ class Workspace:
 
     def write(self, name: str, data: bytes, mode: int = 0o600) -> Path:
         path = self.path / name
-        files.write_new(path, data, mode)
+        files.write_staged(path, [data], mode, durable=False)
         return path
 
     def write_json(self, name: str, value: Any) -> Path:

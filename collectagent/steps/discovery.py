@@ -17,7 +17,7 @@ from collectagent.errors import AgentError, ConfigError, Exit
 from collectagent.metadata import paths
 from collectagent.steps.hooks import Hook
 from collectagent.system.files import explain, is_leftover, version_of
-from collectagent.system.process import saved_wrongly
+from collectagent.system.programs import saved_wrongly
 from collectagent.system.trust import require_trusted, require_trusted_entry
 
 _HEADERS_WITHIN = 64 * 1024

@@ -29,39 +29,22 @@ _in_use: set[str] = set()  # The partial files that this process has not finishe
 
 def write_atomically(
     path: Path,
-    data: bytes | Iterable[bytes],
+    data: bytes,
     mode: int = 0o600,
     owner: tuple[int, int] = (-1, -1),
-    extended: Mapping[str, bytes] | None = None,
     *,
     durable: bool = True,
 ) -> None:
     """After a crash the file is whole, old or new, and was never more open than `mode`.
 
-    `data` may come in chunks. Whatever their source raises is passed on as it is.
-    The file keeps its ACL, label and other extended attributes, unless `extended` gives them.
+    The file keeps its ACL, label and other extended attributes.
     If it is not `durable`, nothing is synced, and a power cut may leave it empty.
     """
-    with partial_beside(path) as (partial, file):
-        for chunk in [data] if isinstance(data, (bytes, bytearray, memoryview)) else data:
-            with naming(path):
-                _write_all(file, chunk)
-        with naming(path):
-            set_access(file, mode, owner, xattrs.read(path) if extended is None else extended)
-            if durable:
-                os.fsync(file)
-            os.replace(partial, path)
+    with naming(path), partial_name(path) as partial:
+        write_staged(partial, [data], mode, owner, xattrs.read(path), durable=durable)
+        os.replace(partial, path)
     if durable:
         sync_directory(path.parent)
-
-
-def write_new(path: Path, data: bytes, mode: int) -> None:
-    """A scratch file, which nobody reads before it is whole and no crash makes a loss of."""
-    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    try:
-        _write_all(file, data)
-    finally:
-        os.close(file)
 
 
 def append(path: Path, data: bytes, *, durable: bool) -> None:
@@ -88,7 +71,7 @@ def write_staged(
     durable: bool = True,
 ) -> None:
     """Make a new file that is whole on the disk, and so ready to be renamed into its place."""
-    with open(_create(path), "wb", buffering=0) as file:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", 0) as file:
         for piece in pieces:
             _write_all(file.fileno(), piece)
         set_access(file.fileno(), mode, owner, extended)
@@ -127,26 +110,6 @@ def write_in_place(
         if stat.S_IMODE(os.fstat(file).st_mode) != mode:
             os.fchmod(file, mode)
         os.fsync(file)
-
-
-def link_atomically(path: Path, destination: str, owner: tuple[int, int]) -> None:
-    with naming(path), partial_name(path) as partial:
-        os.symlink(destination, partial)
-        os.lchown(partial, *owner)
-        os.replace(partial, path)
-    sync_directory(path.parent)
-
-
-@contextlib.contextmanager
-def partial_beside(path: Path) -> Iterator[tuple[Path, int]]:
-    """A new private file and its descriptor. It is removed, unless it has been renamed."""
-    with partial_name(path) as partial:
-        with naming(path):
-            file = _create(partial)
-        try:
-            yield partial, file
-        finally:
-            os.close(file)
 
 
 @contextlib.contextmanager
@@ -246,10 +209,6 @@ def partial_name(path: Path) -> Iterator[Path]:
         if os.path.lexists(partial):
             _discard(partial)
         _in_use.remove(partial.name)
-
-
-def _create(partial: Path) -> int:
-    return os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
 
 
 def set_access(

@@ -16,6 +16,7 @@ from typing import Any, TextIO
 
 from collectagent.metadata.paths import Pattern
 from collectagent.metadata.redaction import Redactor, secrets_in, without_shared
+from collectagent.system.cache import Cache
 
 log = logging.getLogger("collectagent")
 
@@ -34,7 +35,7 @@ class Secrets:
         self._listed: Sequence[Pattern] = ()
         self._redactor: Redactor | None = None
         self._searched: list[tuple[Any, list[str]]] = []  # Each with the secrets that it adds.
-        self._built: tuple[set[str], Redactor] | None = None
+        self._built: Cache[Redactor] = Cache()
 
     def learn(self, slot: str, document: Any) -> None:
         """Mask a document's secrets from now on, in place of those of the slot's last one."""
@@ -47,7 +48,7 @@ class Secrets:
         with self._lock:
             if listed != self._listed:
                 self._listed, self._searched = listed, []
-                self._redactor = self._built = None
+                self._redactor = None
 
     @property
     def redactor(self) -> Redactor:
@@ -55,9 +56,8 @@ class Secrets:
             if self._redactor is None:
                 self._search()
                 found = {secret for _, each in self._searched for secret in each}
-                if not self._built or self._built[0] != found:
-                    self._built = found, Redactor(found, self._listed)
-                self._redactor = self._built[1]
+                made_from = found, self._listed
+                self._redactor = self._built.get(made_from, lambda: Redactor(*made_from))
             return self._redactor
 
     def _search(self) -> None:
@@ -121,12 +121,12 @@ class Formatter(logging.Formatter):
         return self._journal == f"{found.st_dev}:{found.st_ino}"
 
 
-def set_up(verbose: bool = False, stream: TextIO | None = None) -> None:
-    """Log to a stream. Libraries stay silent even when verbose, because they log signed URLs."""
+def set_up(verbose: bool = False) -> None:
+    """Log to stderr. Libraries stay silent even when verbose, because they log signed URLs."""
     if sys.stderr is None:  # It was closed, and the next file to be opened would take its place.
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    handler = logging.StreamHandler(stream or sys.stderr)
-    handler.setFormatter(Formatter(stream or sys.stderr))
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(Formatter(sys.stderr))
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
     logging.raiseExceptions = False  # Its report of a failed write would show unmasked arguments.

@@ -20,9 +20,6 @@ from typing import IO, Any, NamedTuple
 from collectagent.system import groups, programs
 from collectagent.system.control import SYSTEMD_VARIABLES, Control
 from collectagent.system.output import Output
-from collectagent.system.programs import saved_wrongly, why_unrunnable
-
-__all__ = ["Command", "Result", "run", "saved_wrongly", "why_unrunnable"]
 
 _TICK = 0.05
 _ASK_EVERY = 1.0
@@ -109,7 +106,8 @@ def _supervise(
         return Result(status, problem, interrupted=control.stopping)
     problem = f"exited with status {status}" if status else ""
     # `env` has started, and only then found its interpreter missing.
-    if status == 127 and (cause := why_unrunnable(command.argv[0], command.env.get("PATH"))):
+    search_path = command.env.get("PATH")
+    if status == 127 and (cause := programs.why_unrunnable(command.argv[0], search_path)):
         problem += f" ({cause})"
     return Result(status, problem)
 
@@ -188,7 +186,7 @@ def _why_not(command: Command, error: Exception) -> str:
     if error.errno == errno.ENOEXEC:
         return programs.why_not_for_a_shell(program) or plain
     if error.errno in (errno.ENOENT, errno.EACCES):
-        return why_unrunnable(program, command.env.get("PATH")) or plain
+        return programs.why_unrunnable(program, command.env.get("PATH")) or plain
     return plain
 
 

@@ -1,7 +1,7 @@
 """The one renderer: a tree of templates, with os-apply-config's meaning."""
 
-from collectagent.errors import TemplateError, UnknownAccount
-from collectagent.templates.changeset import commit, judge, restore, vet
+from collectagent.errors import TemplateError
+from collectagent.templates.changeset import commit, judge, restore
 from collectagent.templates.rendered import Attributes, Rendered
 from collectagent.templates.target import content_mark_on_disk, mark_on_disk
 from collectagent.templates.tree import (
@@ -17,7 +17,6 @@ __all__ = [
     "Attributes",
     "Rendered",
     "TemplateError",
-    "UnknownAccount",
     "commit",
     "content_mark_on_disk",
     "fingerprint",
@@ -29,5 +28,4 @@ __all__ = [
     "require_trusted_tree",
     "restore",
     "validate",
-    "vet",
 ]

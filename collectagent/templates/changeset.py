@@ -93,20 +93,6 @@ def judge(
     return plan.changes
 
 
-def vet(
-    files: Iterable[Rendered],
-    *,
-    control: Control | None = None,
-    timeout: float = math.inf,
-    preview: bool = False,
-) -> None:
-    """Judge files that the caller will write one by one."""
-    files = list(files)
-    judge(files, control=control, timeout=timeout)
-    with _staged([] if preview else _plan(files, Control()).stale, Control(), False):
-        pass
-
-
 def restore(images: Sequence[Rendered], control: Control | None = None) -> Changes:
     """Put images back. Of several of one path, the first counts.
 

@@ -1,7 +1,7 @@
 """`<template>.oac`: how a rendered file is checked and written, and with what mode and owner.
 
-It is read from YAML's nodes. That builds no value, so neither a tag nor an alias can do harm, and
-it keeps what os-apply-config's trees rely on: 400 is not '400', and a key may be repeated.
+It is read from YAML's nodes, which keep what os-apply-config's trees rely on: 400 is not '400',
+and a key may be repeated.
 """
 
 from __future__ import annotations
@@ -18,7 +18,8 @@ from typing import Any
 import yaml
 
 from collectagent.config import values
-from collectagent.errors import ConfigError, TemplateError, UnknownAccount
+from collectagent.config.settings_file import compose
+from collectagent.errors import ConfigError, TemplateError
 from collectagent.system.log import log
 from collectagent.templates.rendered import IN_PLACE, Attributes
 
@@ -51,8 +52,6 @@ def read(path: Path, *, accounts: bool = True, as_original: bool = False) -> Att
                 found[name] = _READERS[name](node)
         except ConfigError as error:
             raise TemplateError(f"{path}: {name}: {error}") from None
-        except UnknownAccount as error:
-            raise UnknownAccount(f"{path}: {name}: {error}") from None
     return Attributes(**found)
 
 
@@ -75,12 +74,9 @@ def _parse(path: Path, data: bytes) -> dict[str, yaml.Node]:
     if len(data) > _MAX_BYTES:
         raise TemplateError(f"{path} is larger than the limit of {_MAX_BYTES // 1024} KiB")
     try:
-        root = yaml.compose(data, yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise TemplateError(f"{path}, line {line}: not valid YAML ({error.problem})") from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise TemplateError(f"{path} is not YAML text: save it as UTF-8") from None
+        root = compose(data, path)
+    except ConfigError as error:
+        raise TemplateError(str(error)) from None
     if root is None or not root.value or root.tag.endswith(":null"):
         return {}
     is_map = isinstance(root, yaml.MappingNode)
@@ -136,7 +132,7 @@ def _account(
                 return int(by_name(name)[2])
         with contextlib.suppress(KeyError, ValueError, OverflowError):
             return int(by_id(int(name) if number is None else number)[2])
-        raise UnknownAccount(
+        raise ConfigError(
             f"there is no {kind} {name} on this machine: make it in a hook that has "
             "`# collectagent-stage: prepare`, which runs before the templates"
         )

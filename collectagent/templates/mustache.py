@@ -23,13 +23,6 @@ MOST_NAMED = 10
 _ABSENT: Any = object()
 
 
-def expand(
-    text: str, context: Document, name: str, *, control: Control | None = None, timeout: float = 60
-) -> str:
-    """Render a template that is in no file and has no partials. `name` is what errors call it."""
-    return Engine(None, control, timeout).expand(text, context, name).decode()
-
-
 def check(template: Path) -> None:
     _Parser(str(template), _read(template)).parsed()
 

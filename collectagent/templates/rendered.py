@@ -117,12 +117,6 @@ class Rendered(NamedTuple):
         except OSError:
             return False
 
-    def write(self) -> None:
-        """Write this file alone, and unjudged."""
-        from collectagent.templates.changeset import restore
-
-        restore([self])
-
     def make_at(self, path: Path, control: Control, *, durable: bool) -> None:
         """Make at a new path what the target is to become. A directory is not made this way."""
         if self.content is None:
@@ -207,24 +201,18 @@ class Rendered(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Rendered:
-        """ValueError if it is not what `to_json` gave."""
-        try:
-            content, extended = stored["content"], stored["extended"]
-            access = (stored[key] for key in ("mode", "owner", "group"))
-            mode, owner, group = (None if number is None else int(number) for number in access)
-            return cls(
-                str(stored["name"]),
-                Path(stored["target"]),
-                None if content is None else b64decode(content, validate=True),
-                Attributes(mode, owner, group, write=stored["write"]),
-                extended=extended and {name: b64decode(text) for name, text in extended.items()},
-                kind=int(stored["kind"]) if "is_link" not in stored else _KINDS[stored["is_link"]],
-                secret=bool(stored.get("secret")),
-                source=Path(stored["source"]) if stored.get("source") else None,
-                modified=stored.get("modified"),
-            )
-        except (KeyError, TypeError, AttributeError):
-            raise ValueError("not a stored file") from None
+        content, extended = stored["content"], stored["extended"]
+        return cls(
+            stored["name"],
+            Path(stored["target"]),
+            None if content is None else b64decode(content),
+            Attributes(stored["mode"], stored["owner"], stored["group"], write=stored["write"]),
+            extended=extended and {name: b64decode(text) for name, text in extended.items()},
+            kind=_KINDS[stored["is_link"]] if "is_link" in stored else stored["kind"],
+            secret=bool(stored.get("secret")),
+            source=Path(stored["source"]) if stored.get("source") else None,
+            modified=stored.get("modified"),
+        )
 
     @contextlib.contextmanager
     def failing_to(self, verb: str) -> Iterator[None]:

@@ -17,7 +17,8 @@ from typing import Any
 from unittest import mock
 
 from collectagent.agent.cycle import Agent, Mode
-from collectagent.config.loader import DEFAULT_FILE, Loader
+from collectagent.config.loader import Loader
+from collectagent.config.settings_file import DEFAULT_FILE
 from collectagent.core.change import why_not_by_hand
 from collectagent.core.facts import Task
 from collectagent.core.health import MOST_FAILED_ROUNDS

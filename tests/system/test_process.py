@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from collectagent.system import groups, process
+from collectagent.system import groups, process, programs
 from collectagent.system.output import Output
 from collectagent.system.process import Command
 from tests.harness import eventually
@@ -105,7 +105,7 @@ def test_text_reaches_a_program_as_utf_8_under_any_locale(tmp_path):
 )
 def test_the_cause_is_named_before_a_run_and_after_it(tmp_path, content, cause):
     path = script(tmp_path, content)
-    assert cause in process.why_unrunnable(path)
+    assert cause in programs.why_unrunnable(path)
     assert cause in process.run(Command([path]), Output(), Output()).problem
 
 
@@ -114,7 +114,7 @@ def test_the_cause_is_named_before_a_run_and_after_it(tmp_path, content, cause):
 )
 def test_a_sound_script_has_no_cause(tmp_path, first):
     path = script(tmp_path, first + b"\nexit 127\n")
-    assert process.why_unrunnable(path) == process.why_unrunnable("/bin/sh") == ""
+    assert programs.why_unrunnable(path) == programs.why_unrunnable("/bin/sh") == ""
     assert process.run(Command([path])).problem == "exited with status 127"
 
 

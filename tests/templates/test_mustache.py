@@ -12,10 +12,14 @@ HOSTS = {"hosts": [{"ip": f"10.0.0.{n}"} for n in range(500)], "big": "x" * 2**2
 ENDLESS = "{{#hosts}}" * 5 + "{{/hosts}}" * 5
 
 
+def expand(text, context, name, *, control=None, timeout=60):
+    return mustache.Engine(None, control, timeout).expand(text, context, name).decode()
+
+
 def test_text_is_expanded_and_errors_use_its_name():
-    assert mustache.expand("{{a}} <{{b}}>{{>part}}", {"a": [1], "b": "&"}, "motd") == "[1] <&>"
+    assert expand("{{a}} <{{b}}>{{>part}}", {"a": [1], "b": "&"}, "motd") == "[1] <&>"
     with pytest.raises(TemplateError, match=r"^motd, line 2: the section"):
-        mustache.expand("\n{{#a}}", {}, "motd")
+        expand("\n{{#a}}", {}, "motd")
 
 
 @pytest.mark.parametrize(
@@ -30,7 +34,7 @@ def test_text_is_expanded_and_errors_use_its_name():
     ],
 )
 def test_spaces_after_a_lone_tag_go_with_its_line_and_others_stay(text, expected):
-    assert mustache.expand(text, {"a": [1, 2]}, "x") == expected
+    assert expand(text, {"a": [1, 2]}, "x") == expected
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,7 @@ def test_output_is_refused_as_soon_as_it_passes_the_limit(text):
     tracemalloc.start()
     try:
         with pytest.raises(TemplateError, match="output of x is larger than the limit of 32 MiB"):
-            mustache.expand(text, HOSTS, "x")
+            expand(text, HOSTS, "x")
         assert tracemalloc.get_traced_memory()[1] < 40 * 2**20
     finally:
         tracemalloc.stop()
@@ -54,18 +58,18 @@ def test_output_is_refused_as_soon_as_it_passes_the_limit(text):
 
 def test_the_limit_is_in_bytes_and_all_of_it_can_be_used():
     text = "{{#n}}{{#n}}{{v}}{{/n}}{{/n}}"
-    assert len(mustache.expand(text, {"n": [1, 2], "v": "x" * 2**23}, "x")) == 2**25
+    assert len(expand(text, {"n": [1, 2], "v": "x" * 2**23}, "x")) == 2**25
     with pytest.raises(TemplateError, match="larger than the limit"):
-        mustache.expand(text, {"n": [1, 2], "v": "é" * 2**23}, "x")
+        expand(text, {"n": [1, 2], "v": "é" * 2**23}, "x")
 
 
 def test_sections_that_print_nothing_run_out_of_time():
     with pytest.raises(TemplateError, match=r"x timed out after 0\.05 s"):
-        mustache.expand(ENDLESS, HOSTS, "x", timeout=0.05)
+        expand(ENDLESS, HOSTS, "x", timeout=0.05)
 
 
 def test_a_stop_is_heard_while_rendering():
     control = Control()
     control.beat = lambda: signal.raise_signal(signal.SIGTERM)
     with control.listening(), pytest.raises(TemplateError, match="because the agent stopped"):
-        mustache.expand(ENDLESS, HOSTS, "x", control=control)
+        expand(ENDLESS, HOSTS, "x", control=control)

@@ -234,7 +234,7 @@ def test_a_broken_link_for_a_control_file_does_not_mean_the_default_mode(tree):
 
 def test_an_owner_that_is_yet_to_be_made_can_be_let_pass(tree):
     directory = tree({"x": "{{a}}", "x.oac": "owner: no-such-user"})
-    with pytest.raises(templates.UnknownAccount):
+    with pytest.raises(templates.TemplateError, match="on this machine"):
         templates.validate(directory)
     templates.validate(directory, accounts=False)
     assert len(templates.missing_keys_in(directory, {})) == 1

@@ -7,9 +7,9 @@ import json
 import os
 from pathlib import Path
 
-from collectagent.config.loader import read_document
 from collectagent.errors import ConfigError
 from collectagent.metadata.document import Document
+from collectagent.sources.files import read_document
 from collectagent.system.files import make_directory, write_atomically
 from collectagent.system.host import system_path
 

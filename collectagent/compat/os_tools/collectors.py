@@ -11,12 +11,11 @@ from pathlib import Path
 
 from collectagent.compat.os_tools.cache import LATEST, Cache, read_value
 from collectagent.compat.os_tools.entries import Entry, pack
-from collectagent.config.loader import read_document
 from collectagent.config.settings import BLOCK
 from collectagent.errors import ConfigError
 from collectagent.metadata import paths
 from collectagent.metadata.document import Document, digest
-from collectagent.sources.files import fetch_files
+from collectagent.sources.files import fetch_files, read_document
 from collectagent.sources.source import Answer, Memo, Source
 from collectagent.system import host
 from collectagent.system.log import log
