@@ -11,7 +11,7 @@ from collectagent.agent.setup import Setup
 from collectagent.cli import display, options
 from collectagent.core.change import why_not_by_hand
 from collectagent.core.phases import Phase
-from collectagent.errors import Exit
+from collectagent.errors import Exit, Unavailable
 from collectagent.system.control import Control
 from collectagent.system.log import mask
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", metavar="DURATION", help="how long it may wait (default: 10m)")
     parser.epilog = """\
 No other server of the group applies that version afterwards. It exits 0 once the version before is
-in force and healthy.
+in force and healthy, and 3 if the group's lock has yet to hear of that.
 
 example:
   collectagent rollback --reason 'checkouts are slow'"""
@@ -38,8 +38,13 @@ def run(arguments: argparse.Namespace) -> int:
         raise options.UsageError("these steps are a drop-in's, which cannot be rolled back")
     mode = Mode(once=True, rollback=mask(arguments.reason[:1000]) or "no reason was given")
     agent = Agent(Setup(as_last_run(loader, state)), Control(), mode)
-    code = converge(agent, timeout)
-    if agent.status.phase is not Phase.REJECTED:
+    code = converge(agent, timeout, lambda status: status.phase is not Phase.REJECTED)
+    status = agent.status
+    if status.phase is not Phase.REJECTED:
         return code or Exit.HOOK_FAILED
     display.say("the version before is in force")
+    if problem := next((a.error for a in agent.loop.facts.asked.values() if a.error), ""):
+        raise Unavailable(f"the group is not halted until a cycle reaches its lock: {problem}")
+    if status.waiting_for:
+        display.say(f"the next cycle goes on waiting for {status.waiting_for}", "yellow")
     return Exit.OK

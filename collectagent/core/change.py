@@ -53,7 +53,7 @@ def reject_by_hand(state: State, facts: Facts, effects: list[Effect]) -> None:
         return
     if not rejection.is_other_than_good(state):
         _reopen(state, can_go_back=True)
-    reason = f"rolled back by hand: {facts.mode.rollback}"
+    reason = f"it was rejected by hand: {facts.mode.rollback}"
     _reject(state, facts, rejection.of(state, facts, "by hand", reason), effects)
     state.blind_retries = rejection.MOST_BLIND_RETRIES
 
@@ -128,7 +128,7 @@ def _reject(state: State, facts: Facts, rejected: Rejection, effects: list[Effec
     state.rejected, state.in_force, state.watch = rejected, state.good.data, None
     state.trial = state.trial._replace(restoring=True, confirmed=False, silent_since=None)
     forgive(state)
-    why = brief(rejected.reason)
+    why = "the sources do not answer: " * (rejected.cause == "silence") + brief(rejected.reason)
     text = f"rolling back to the last good version, because {why}"
     event = ["rollback", why, "rejected; the last good version is in force"]
     rehearsal = "would reject that, and roll back to the last good version"

@@ -132,7 +132,8 @@ def _act(before: State, now: Situation, effects: list[Effect]) -> Decision:
     if isinstance(work, Run):
         _commit(now, work.tasks[0])
     is_lazy = work and not (has_post or facts.is_first) and _vital(before) == _vital(state)
-    actions: list[Action] = [Save(lazily=bool(is_lazy)), *effects, *_news(before, state), *mail]
+    news = () if facts.mode.dry else _news(before, state)
+    actions: list[Action] = [Save(lazily=bool(is_lazy)), *effects, *news, *mail]
     if not work or isinstance(work, (Run, Deploy, Reboot)):
         actions.append(Deliver(patiently=facts.mode.once and not work))
     return Decision(
@@ -150,7 +151,11 @@ def _act(before: State, now: Situation, effects: list[Effect]) -> Decision:
 
 def _vital(state: State) -> object:
     """What has to be on disk before anything is done about it."""
-    return state.in_force, state.good, state.trial, state.rejected, state.slots, state.watch
+    records = state.in_force, state.good, state.trial, state.rejected, state.slots, state.watch
+    return (
+        records,
+        state.phase is Phase.REJOINING,
+    )  # Or `status` would not know that it has contact.
 
 
 def _news(before: State, state: State) -> Iterator[Say]:

@@ -85,10 +85,12 @@ def of(now: Situation, jobs: Sequence[Job], signals: Mapping[str, Signal], *, to
         *_pause(facts, [*due, *jobs]),
         *_rollout(state, facts, is_waiting=now.is_held and not now.hold, has_failed=has_failed),
         *(_source(name, reading, facts) for name, reading in state.sources.items()),
-        *(_step(task) for task in tasks if task.step.kind != HEALTH),
+        *_deferral(now),
+        *(_step(task) for task in tasks if task.step.kind != HEALTH and task.reason != "rejoin"),
         *(_deployment(job, signals.get(result_key(job.deployment.id))) for job in jobs),
         *(_step(task) for task in tasks if task.step.kind == HEALTH),
         *_change(state, facts),
+        *(_step(task) for task in tasks if task.reason == "rejoin"),  # It waits for all of those.
         *(_signal(signal, facts) for signal in signals.values() if not signal.deployment),
     ]
     waits = [
@@ -111,7 +113,7 @@ def of(now: Situation, jobs: Sequence[Job], signals: Mapping[str, Signal], *, to
 
 def shown_tasks(now: Situation) -> list[Task]:
     """One for each step: what it has to do now, or else once the server has its turn."""
-    state, found = now.state, {task.step.label: task for task in now.tasks if task.reason}
+    state, found = now.state, {task.step.label: task for task in reversed(now.tasks) if task.reason}
     for task in now.ahead if now.is_held else ():
         if task.reason:
             found.setdefault(task.step.label, task._replace(held=now.hold or TURN))
@@ -158,6 +160,12 @@ def _agent(state: State, facts: Facts, *, has_work: bool) -> Iterator[Line]:
     if facts.cloud_init and (has_work or not state.good):
         limit = f"it holds its steps for at most {facts.policy.cloud_init_timeout:g} s"
         yield line("is waiting for cloud-init to finish", limit, Exit.NOT_READY)
+
+
+def _deferral(now: Situation) -> Iterator[Line]:
+    if now.is_held and slots.deferred_for(now.state, now.facts):
+        detail = "a drain hook has exited 75, and is asked again after polling_interval"
+        yield Line("change", "", "put off by a drain hook", detail, trouble=Exit.NOT_READY)
 
 
 def _change(state: State, facts: Facts) -> Iterator[Line]:
@@ -211,7 +219,9 @@ def _pause(facts: Facts, work: Sequence[Task | Job]) -> Iterator[Line]:
 
 def _rollout(state: State, facts: Facts, *, is_waiting: bool, has_failed: bool) -> Iterator[Line]:
     def line(slot: Slot, status: str, trouble: Exit) -> Line:
-        return Line("rollout", slot.group["group"], status, slot.detail, slot.at, trouble)
+        name = slot.group["group"]
+        headline = f"this server is {status} in the rollout of {name}"
+        return Line("rollout", name, status, slot.detail, slot.at, trouble, headline=headline)
 
     slot, usual = slots.own(state), Exit.OK if has_failed or state.rejected else Exit.NOT_READY
     if slot and is_waiting and (why := slots.obstacle(state, facts)):

@@ -125,7 +125,7 @@ def test_a_rollback_can_be_tried_by_hand_and_nothing_reboots(bare_server):
     session.paste()
     session.printed = session.printed.replace("--once", "rollback --reason ugly")
     session.paste()
-    session.shows("rolled back by hand: ugly")
+    session.shows("it was rejected by hand: ugly")
     assert bare_server.path("seen").read_text().split()[3:] == ["green", "blue"]
 
     [settings] = (word for word in shlex.split(session.printed) if word.endswith(".yaml"))
