@@ -33,6 +33,7 @@ def arrive(state: State, found: Arrival, mode: Mode) -> tuple[State, list[Effect
     effects += _heed_boot_data(state, found)
     if mode.looking:
         return state, [effect for effect in effects if not isinstance(effect, Say)]
+    _require_the_same_kind(state, found)
     _require_the_same_steps(state, found)
     state.options = dict(found.options)
     if not mode.once:
@@ -117,6 +118,17 @@ def _heed_boot_data(state: State, found: Arrival) -> list[Effect]:
         return []
     state.block, state.sources = {}, {}
     return [Say("warning", "the boot data has been replaced, and now says where to poll")]
+
+
+def _require_the_same_kind(state: State, found: Arrival) -> None:
+    """A drop-in, which has no options, may take over from the agent, but not work beside it."""
+    is_in_use = (state.service and found.service_is_alive) or (state.options and state.slots)
+    if is_in_use and bool(state.options) != bool(found.options):
+        other = "collectagent" if state.options else "a drop-in for another tool"
+        raise ConfigError(
+            f"{other} is running on this state directory, or has a slot in it: "
+            "stop that, or give one of them another state_dir"
+        )
 
 
 def _require_the_same_steps(state: State, found: Arrival) -> None:

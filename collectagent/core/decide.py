@@ -151,11 +151,9 @@ def _act(before: State, now: Situation, effects: list[Effect]) -> Decision:
 
 def _vital(state: State) -> object:
     """What has to be on disk before anything is done about it."""
-    records = state.in_force, state.good, state.trial, state.rejected, state.slots, state.watch
-    return (
-        records,
-        state.phase is Phase.REJOINING,
-    )  # Or `status` would not know that it has contact.
+    has_contact = state.phase is Phase.REJOINING  # Only the phase tells `status` so.
+    versions = state.in_force, state.good, state.trial, state.rejected
+    return versions, state.slots, state.watch, has_contact
 
 
 def _news(before: State, state: State) -> Iterator[Say]:

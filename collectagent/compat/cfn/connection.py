@@ -16,6 +16,7 @@ from collectagent.errors import ConfigError
 from collectagent.system.host import system_path
 from collectagent.system.log import log, secrets
 
+HUP_STATE = "cfn-hup"  # Inside the agent's state directory, unless it is given another.
 _CA_OVERRIDE = "/etc/cfn/ca-override.pem"
 # What the settings file says about this server, and not about the agent's own stack and hooks.
 _SHARED = (

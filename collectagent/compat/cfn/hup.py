@@ -9,8 +9,8 @@ from pathlib import Path
 
 from collectagent.agent.cycle import Agent, Mode
 from collectagent.agent.run import converge
-from collectagent.compat.cfn import hup_daemon, options
-from collectagent.compat.cfn.connection import Connection
+from collectagent.compat.cfn import hup_daemon, hup_state, options
+from collectagent.compat.cfn.connection import HUP_STATE, Connection
 from collectagent.compat.cfn.hup_setup import HupSetup
 from collectagent.compat.cfn.logs import of_hup
 from collectagent.config.loader import Loader
@@ -47,13 +47,13 @@ def default_state_dir() -> Path:
     """For `cfn-hup status`, `history` and `diff`, which are the agent's own commands."""
     log.handlers = [logging.NullHandler()]
     try:
-        return HupSetup(None, None, one_pass=True).local.state_dir
-    except ConfigError:
-        return Loader().local.state_dir
+        return hup_state.place(HupSetup(None, None, one_pass=True))
+    except AgentError:
+        return Loader().local.state_dir / HUP_STATE
 
 
 def _point_to_report(given: Values, state_dir: str | None, command: str) -> int:
-    state = HupSetup(given.config, state_dir, one_pass=True).local.state_dir
+    state = hup_state.place(HupSetup(given.config, state_dir, one_pass=True))
     raise ConfigError(f"for these hooks, run: collectagent --state-dir {state} {command}")
 
 
@@ -76,6 +76,7 @@ def _run_with_log(given: Values, state_dir: str | None, patience: float) -> int:
             log.setLevel(logging.DEBUG)
         if not one_pass:
             return hup_daemon.run(setup, None if given.foreground else file)
+        hup_state.move_in(setup, wait=False)
         status = converge(Agent(setup, Control(), Mode(once=True)), patience, _is_worth_waiting)
         return status if status > 128 else 0  # Scripts rely on 0 even after a failure.
     except AgentError as error:

@@ -22,6 +22,7 @@ import tenacity
 from collectagent.agent.cycle import Agent
 from collectagent.agent.detach import AlreadyRunning, PidFile, in_background
 from collectagent.agent.run import serve
+from collectagent.compat.cfn import hup_state
 from collectagent.compat.cfn.hup_setup import HupSetup
 from collectagent.errors import ConfigError, Exit
 from collectagent.state import workspace
@@ -99,6 +100,7 @@ def run(setup: HupSetup, detach_to: logging.FileHandler | None) -> int:
         raise ConfigError(f"cannot write {explain(error)}: run as root") from None
 
     def work() -> int:
+        hup_state.move_in(setup, wait=True)
         return serve(Agent(setup, _Handover(held)))
 
     if detach_to and not is_service:

@@ -9,7 +9,7 @@ from pathlib import Path
 from collectagent.cloud import aws_signers
 from collectagent.cloud.client import Cloud
 from collectagent.compat.cfn import hup_files
-from collectagent.compat.cfn.connection import Connection
+from collectagent.compat.cfn.connection import HUP_STATE, Connection
 from collectagent.compat.cfn.hup_hook import hook_for
 from collectagent.compat.cfn.hup_source import HANDLE, HupSource
 from collectagent.compat.setup import DropInSetup
@@ -44,10 +44,12 @@ class HupSetup(DropInSetup):
         settings = connection.settings(str(config.file), written)._replace(templates_dir=None)
         if path := settings.cfn.credential_file:
             aws_signers.read_credential_file(path, settings.cfn)  # To fail at the start, if at all.
-        usual = (None, self._usual, self._usual / "hooks.d")
-        if self._directory not in usual and not written["state_dir"]:  # A second set of hooks.
-            own = settings.state_dir / f"cfn-hup-{digest(str(self._directory))[:8]}"
-            settings = settings._replace(state_dir=own)
+        written_state = written.get("state_dir")
+        is_usual = self._directory in (None, self._usual, self._usual / "hooks.d")
+        self.agents_state_dir = settings.state_dir if is_usual and not written_state else None
+        if not written_state:
+            second_set = "" if is_usual else f"-{digest(str(self._directory))[:8]}"
+            settings = settings._replace(state_dir=settings.state_dir / f"{HUP_STATE}{second_set}")
         self.config, self._settings = config, settings
         self._source: Source | None = None
 

@@ -6,12 +6,13 @@ import contextlib
 import importlib
 import json
 import math
+import os
 import sys
 from optparse import OptionParser, Values
 from pathlib import Path
 
 from collectagent.cfn_init import INIT_KEY, InitError, apply, memory, warnings_for
-from collectagent.compat.cfn import get_metadata, heat_cache, logs, options
+from collectagent.compat.cfn import get_metadata, heat_cache, init_handover, logs, options
 from collectagent.compat.cfn.connection import Connection
 from collectagent.config import values
 from collectagent.config.settings import Settings
@@ -74,7 +75,17 @@ def _run(given: Values, inputs: list[str]) -> int:
 
 def _init(connection: Connection, given: Values, inputs: list[str]) -> None:
     heat, settings = connection.dialect == "heat", _settings(connection, given)
-    metadata = _read_input(given, inputs) if inputs else _from_stack(connection, given)
+    named = (name.strip() for name in (given.configsets or "").split(","))
+    sets = list(filter(None, named)) or ["default"]
+    if inputs:
+        metadata = _read_input(given, inputs)
+    elif given.dry_run or not (agent := init_handover.agent_for(given.stack, given.resource)):
+        metadata = _from_stack(connection, given)
+    elif options.IN_ACTION in os.environ:
+        init_handover.converge(agent, sets)
+        return
+    else:
+        metadata = init_handover.version_under_way() or _from_stack(connection, given)
     for warning in warnings_for(metadata):
         log.warning("%s", warning)
     if not given.dry_run:
@@ -86,11 +97,10 @@ def _init(connection: Connection, given: Values, inputs: list[str]) -> None:
         where = inputs[0] if inputs else f"metadata for {given.resource or 'this server'}"
         options.complain(f"Could not find '{INIT_KEY}' key in {where}.")
         return
-    sets = [name.strip() for name in (given.configsets or "").split(",") if name.strip()]
     with (control := Control()).listening():
         if not given.dry_run:
             log.info("Starting build".center(60, "-"))
-        actions = apply(metadata, sets or ["default"], settings, control=control, dry=given.dry_run)
+        actions = apply(metadata, sets, settings, control=control, dry=given.dry_run)
     if given.dry_run:
         text = "".join(f"{one_line(str(action))}\n" for action in actions)
         sys.stdout.buffer.write((text or "nothing would change\n").encode())

@@ -15,7 +15,7 @@ from collectagent.cloud.aws_instance import Instance
 from collectagent.cloud.client import Cloud
 from collectagent.cloud.route import Route
 from collectagent.compat.cfn import options
-from collectagent.compat.cfn.connection import Connection
+from collectagent.compat.cfn.connection import HUP_STATE, Connection
 from collectagent.config.settings import Settings
 from collectagent.core.records import BY_HAND, Delivery, Signal
 from collectagent.errors import AgentError, ConfigError, Unavailable
@@ -23,7 +23,7 @@ from collectagent.signals import direct, handles
 from collectagent.signals.courier import Courier
 from collectagent.signals.handles import Handle
 from collectagent.signals.outbox import address
-from collectagent.state.store import Store
+from collectagent.state.store import STATE, Store
 from collectagent.state.workspace import Workspace
 from collectagent.system import host
 from collectagent.system.log import log, mask
@@ -127,6 +127,9 @@ def _keeper(settings: Settings) -> tuple[str, direct.Keeper | None]:
     if space := Workspace.enclosing():
         agents_settings, instance, _ = inside.read(space)
         return instance, direct.in_run(space, agents_settings)
+    own, hups = settings.state_dir, settings.state_dir / HUP_STATE
+    if os.path.isdir(hups) and not os.path.exists(own / STATE):
+        settings = settings._replace(state_dir=hups)
     if not os.path.isdir(settings.state_dir):
         return settings.instance, None
     return identity.stored_instance(settings), direct.in_outbox(Store(settings.state_dir))

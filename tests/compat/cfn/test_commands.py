@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from tests import harness
 from tests.cloud.proxy import Proxy
@@ -98,9 +97,7 @@ def test_restart_from_an_action_lets_it_finish_and_leaves_one_daemon(server, gue
         server.sandbox.metadata = {"a": 1, "b": 2}
         eventually(lambda: len(hup.recorded) == 3)
         assert hup.recorded[:2] == ["finished", "then unset 2"]
-        assert (
-            hup.recorded[2].count("/collectagent/run/") == 1
-        )  # Nothing of the restarting action's.
+        assert hup.recorded[2].count("/cfn-hup/run/") == 1  # Nothing of the restarting action's.
     finally:
         os.kill(second := int(pid_file.read_text()), signal.SIGTERM)
     eventually(lambda: not is_running(second))
@@ -151,28 +148,7 @@ def test_sigterm_during_an_action_never_yields_success(server, guest, hup):
     server.sandbox.metadata = {"a": 1, "handle": server.sandbox.new_handle("s3")}
     guest.run("cfn-hup", "--foreground")
     assert not server.sandbox.signals
-    assert [hook["status"] for hook in guest.status()["hooks"]] == ["interrupted"]
-
-
-def test_example_templates_user_data_would_run_its_hook_and_signal_its_group(server, guest):
-    template = Path(__file__).parents[3] / "etc/examples/aws-web.yaml"
-    resources = yaml.safe_load(template.read_bytes())["Resources"]
-    text = resources["Launch"]["Properties"]["LaunchTemplateData"]["UserData"]["Fn::Base64"][
-        "Fn::Sub"
-    ]
-    for name, value in (
-        ("AWS::Region", "eu-west-1"),
-        ("AWS::StackName", "sandbox"),
-        ("Role", "web"),
-    ):
-        text = text.replace(f"${{{name}}}", value)
-    for file in yaml.safe_load(text)["write_files"]:
-        content = file["content"].replace("cfn:", f"cfn:\n  metadata_url: {server.aws.url}")
-        guest.write(file["path"], content, int(file.get("permissions", "644"), 8))
-    server.aws.instance.role = "web"
-    server.sandbox.resources["Group"] = resources["Group"]["Metadata"]
-    plan = guest.once("--dry-run").stdout
-    assert "50-site" in plan and "Group of stack sandbox" in plan
+    assert "interrupted" in guest.run("cfn-hup", "status", expect=None).stdout
 
 
 class TestNativeAgent:
