@@ -2,7 +2,7 @@
 
     python -m tests.state.half_way PATH_OF_THAT_RELEASES_COMMAND FORMAT
 
-The stack is reached through a proxy, so that the state holds no port of the day.
+The stack and the lock are reached through a proxy, so that the state holds no port of the day.
 """
 
 import contextlib
@@ -13,10 +13,12 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import requests
+
 from tests.harness import Server
 
 RELEASED = Path(__file__).parent / "released"
-HEAT = "http://heat.invalid"
+HEAT, ETCD = "http://heat.invalid", "http://etcd.invalid"
 HANDLE = f"{HEAT}/v1/waitcondition/Handle"
 IDS = {name: f"00000000-0000-4000-8000-00000000000{n}" for n, name in enumerate(["done", "unsent"])}
 
@@ -24,9 +26,9 @@ IDS = {name: f"00000000-0000-4000-8000-00000000000{n}" for n, name in enumerate(
 class Stack(HTTPServer):
     """Serves `metadata`, and notes each signal as (the path's last word, the body)."""
 
-    def __init__(self):
+    def __init__(self, etcd=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.metadata, self.signals, self.deaf = {}, [], False
+        self.metadata, self.signals, self.deaf, self.etcd = {}, [], False, etcd
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
@@ -40,6 +42,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_PUT(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.startswith(ETCD):
+            reply = requests.post(self.path.replace(ETCD, self.server.etcd.url), json=body)
+            self._answer(reply.status_code, reply.content)
+            return
         if not self.server.deaf:
             self.server.signals.append((self.path.rpartition("/")[2], body))
         self._answer(503 if self.server.deaf else 200, b"{}")
@@ -80,20 +86,24 @@ def metadata(port, *deployments):
     return {"port": port, "completion-handle": HANDLE, "deployments": entries}
 
 
-def write(command, number):
+@contextlib.contextmanager
+def example_server():
     root = Path("/srv/example")  # The state names it.
     root.mkdir()
     try:
-        with contextlib.closing(Stack()) as stack:
-            server = Server(root)
-            furnish(server, stack)
-            stack.metadata = metadata(80, "done")
-            server.once(command=command)
-            stack.metadata, stack.deaf = metadata(81, "done", "unsent"), True
-            server.once(command=command, timeout=0, expect=1)
-        shutil.copytree(server.state, RELEASED / f"format-{number}")
+        yield Server(root)
     finally:
         shutil.rmtree(root)
+
+
+def write(command, number):
+    with example_server() as server, contextlib.closing(Stack()) as stack:
+        furnish(server, stack)
+        stack.metadata = metadata(80, "done")
+        server.once(command=command)
+        stack.metadata, stack.deaf = metadata(81, "done", "unsent"), True
+        server.once(command=command, timeout=0, expect=1)
+        shutil.copytree(server.state, RELEASED / f"format-{number}")
 
 
 if __name__ == "__main__":

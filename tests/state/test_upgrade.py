@@ -9,19 +9,22 @@ import signal
 
 import pytest
 
-from collectagent.state import records
+from collectagent.core import records
+from collectagent.state.layout import state_from_json
 from collectagent.state.store import Store
 from collectagent.state.upgrade import FORMAT
+from tests.fakes.etcd import Etcd
 from tests.promises import faults
 from tests.promises.looks import contents, lines
-from tests.state import half_way
+from tests.rollout.others import Others
+from tests.state import half_way, in_a_group
 
 FORMATS = range(1, FORMAT + 1)
 
 
 @pytest.fixture
 def stack():
-    with contextlib.closing(half_way.Stack()) as stack:
+    with Etcd() as etcd, contextlib.closing(half_way.Stack(etcd)) as stack:
         stack.metadata = half_way.metadata(81, "done", "unsent")
         yield stack
 
@@ -92,6 +95,67 @@ def test_an_upgrade_survives_a_kill_at_any_write(bare_server, stack, side):
     assert count > 5
 
 
+@pytest.mark.parametrize("number", FORMATS)
+def test_drift_is_seen_after_an_upgrade_and_an_upgrade_rewrites_nothing(bare_server, stack, number):
+    inherit(bare_server, stack, number)
+    bare_server.write("mended", "")
+    edited = bare_server.write("/etc/app.conf", "port = 82\n")
+    bare_server.once()
+    assert (bare_server.ran, edited.read_text()) == (["20-picky"], "port = 82\n")
+    assert "/etc/app.conf has drifted" in bare_server.run("status").stdout
+
+
+# What runs, what the server then serves, and what the stack hears.
+IN_A_GROUP = {
+    "waiting": (["10-before change", "20-restart change"], "81", "SUCCESS"),
+    "holding": (["20-restart retry"], "81", "SUCCESS"),
+    "rolling-back": (["20-restart rollback"], "80", "FAILURE"),
+}
+
+
+def finish(server, stack, name, **options):
+    if name == "waiting":
+        Others(stack.etcd.url, "web").free("other")
+    return server.once(**{"expect": int(name == "rolling-back"), **options})
+
+
+def assert_finished(server, stack, name):
+    _, port, outcome = IN_A_GROUP[name]
+    assert [server.path(file).read_text() for file in ("serving", "/etc/app.conf")] == [port] * 2
+    assert {body["Status"] for _, body in stack.signals} == {outcome}
+    holders = json.loads(server.run("rollout", "--json", expect=None).stdout)["holders"]
+    assert [holder["failed"] for holder in holders] == [True] * (outcome == "FAILURE")
+
+
+@pytest.mark.parametrize("number", FORMATS[1:])
+@pytest.mark.parametrize("name", IN_A_GROUP)
+def test_a_member_of_a_group_carries_on_with_nothing_repeated_or_lost(
+    bare_server, stack, name, number
+):
+    in_a_group.inherit(bare_server, stack, stack.etcd, name, number)
+    assert bare_server.run("get", "port").stdout == ("81\n" if name == "holding" else "80\n")
+    if name == "waiting":
+        assert "other holds a slot" in bare_server.once(timeout=0, expect=5).stderr
+        assert (bare_server.ran, stack.signals) == ([], [])
+    assert "damaged" not in finish(bare_server, stack, name).stderr
+    assert [f"{hook} {reason}" for hook, reason, _ in bare_server.runs] == IN_A_GROUP[name][0]
+    assert_finished(bare_server, stack, name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", IN_A_GROUP)
+def test_a_members_upgrade_survives_a_kill_at_any_write(bare_server, stack, name):
+    for count in itertools.count():
+        in_a_group.inherit(bare_server, stack, stack.etcd, name, 2)
+        fault = ("kill", count, "after", faults.LASTING[:3])
+        if finish(bare_server, stack, name, fault=fault, expect=None).returncode != -signal.SIGKILL:
+            break
+        assert "damaged" not in finish(bare_server, stack, name).stderr
+        assert set(bare_server.ran) == {run.split()[0] for run in IN_A_GROUP[name][0]}
+        assert_finished(bare_server, stack, name)
+    assert count > 5
+
+
 def test_the_first_change_after_an_upgrade_has_a_version_to_go_back_to(tmp_path):
     stored = json.loads((half_way.RELEASED / "format-1/state.json").read_bytes())
     old = stored["content"]
@@ -99,14 +163,12 @@ def test_the_first_change_after_an_upgrade_has_a_version_to_go_back_to(tmp_path)
 
     def upgraded():
         data = store.disk.seal(old).replace(b'"format":%d' % FORMAT, b'"format":1')
-        return store.disk.unseal("state.json", data, records.State.from_json)
+        return store.disk.unseal("state.json", data, state_from_json)
 
     assert upgraded().good is None
     dict(old["cursors"])["20-picky"]["status"] = "applied"
-    assert (upgraded().good.snapshot, list(upgraded().good.files)) == (
-        old["snapshot"],
-        ["/etc/app.conf"],
-    )
+    good = upgraded().good
+    assert (good.data.snapshot, list(good.templates.files)) == (old["snapshot"], ["/etc/app.conf"])
 
 
 def test_the_stored_fields_are_those_of_this_format():
