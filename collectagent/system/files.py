@@ -76,7 +76,7 @@ def write_staged(
             _write_all(file.fileno(), piece)
         set_access(file.fileno(), mode, owner, extended)
         if durable:
-            os.fsync(file)
+            os.fsync(file.fileno())
 
 
 def write_in_place(

@@ -156,7 +156,7 @@ class Kit:
         with self._environment(), _capturing_log() as lines:
             setup = KitSetup(self._metadata, handle, commands, cuts_off=cuts_off)
             agent = Agent(setup, Control(), mode)
-            _as_if_beside_a_service(agent.store)
+            _as_if_beside_a_service(agent.store, setup)
             pace, receipts = agent.cycle(), agent.store.outbox.all()
             while agent.status.is_checking or (agent.loop.state.watch and setup.rounds < rounds):
                 time.sleep(pace.look_in)
@@ -197,11 +197,11 @@ class Kit:
             os.umask(umask)
 
 
-def _as_if_beside_a_service(store: Store) -> None:
+def _as_if_beside_a_service(store: Store, setup: KitSetup) -> None:
     """Only then is a change watched."""
     store.prepare()
     state = store.load()
-    state.service = groups.own_signature()
+    state.service, state.options = groups.own_signature(), setup.options()
     store.save(state)
 
 

@@ -41,8 +41,8 @@ class KitSetup(GivenSetup):
     def settings(self, state: State) -> Settings:
         """Metadata copied from a real stack brings its sources, handles and deployments along."""
         own = self.loader.local
-        self.stack.is_silent = self._cuts_off and state.phase is Phase.CONFIRMING
-        self.stack.is_silent &= not state.rejected
+        is_on_trial = state.phase is Phase.CONFIRMING and state.in_force.snapshot == state.snapshot
+        self.stack.is_silent = self._cuts_off and is_on_trial
         # Nothing is gained by waiting out a silence, or the pauses between the rounds of a watch.
         own = own._replace(health=own.health._replace(within=0)) if self.stack.is_silent else own
         own = own._replace(polling_interval=0.01) if state.phase is Phase.WATCHING else own

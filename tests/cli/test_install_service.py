@@ -192,7 +192,7 @@ def test_the_init_script_runs_one_daemon_without_systemd(bare_server, sandbox):
     try:
         first = service("start")
         assert service("start") == service("status") == first != os.getpid()
-        eventually(lambda: bare_server.status()["hooks"])
+        eventually((bare_server.state / "cfn-hup/history").exists)
         service("restart")
         assert service("status") != first
         service("stop")

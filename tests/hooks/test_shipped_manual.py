@@ -1,11 +1,12 @@
-"""The examples for the shipped hooks in docs/hooks.md."""
+"""The examples for the shipped hooks in the manual."""
 
 import re
 from pathlib import Path
 
 import yaml
 
-PAGE = (Path(__file__).parents[2] / "docs/hooks.md").read_text("utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = "".join((DOCS / name).read_text("utf-8") for name in ("hooks.md", "safe-changes.md"))
 FILES = dict(re.findall(r"<!-- file: (\S+) -->\n```\w*\n(.*?)```", PAGE, re.DOTALL))
 
 

@@ -4,10 +4,10 @@ import contextlib
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests import releases
 from tests.rollout.contract import EMPTY, write
 
 _PROGRAM = """
@@ -27,8 +27,7 @@ NEW = {"since": 1.5, "doing": "new work", "failed": False, "at_once": 1, "phase"
 
 @contextlib.contextmanager
 def running(directory):
-    archive = ["git", "-C", Path(__file__).parents[2], "archive", "22e99f4", "collectagent"]
-    subprocess.run(["tar", "-xC", directory], input=subprocess.check_output(archive), check=True)
+    releases.extracted("22e99f4", directory)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", _PROGRAM], cwd=directory, **pipes) as process:
         yield process

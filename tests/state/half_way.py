@@ -15,7 +15,7 @@ from pathlib import Path
 
 import requests
 
-from tests.harness import Server
+from tests.harness import FAST, Server
 
 RELEASED = Path(__file__).parent / "released"
 HEAT, ETCD = "http://heat.invalid", "http://etcd.invalid"
@@ -62,10 +62,16 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def configure(server, stack, **more):
+    """With nothing that an earlier release would refuse."""
+    proxy = f"http://127.0.0.1:{stack.server_port}"
+    settings = {**FAST, "request": {"metadata_url": f"{HEAT}/metadata"}, "http_proxy": proxy}
+    server.write("/etc/collectagent/collectagent.yaml", json.dumps(settings | more))
+
+
 def furnish(server, stack):
     """All that is outside the state directory."""
-    proxy = f"http://127.0.0.1:{stack.server_port}"
-    server.configure(request={"metadata_url": f"{HEAT}/metadata"}, http_proxy=proxy)
+    configure(server, stack)
     server.write("/etc/collectagent/templates/etc/app.conf", "port = {{port}}\n")
     server.hook("10-reload", 'echo reloaded > "$COLLECTAGENT_OUTPUT"', watch="/etc/app.conf")
     picky = '[ "$(collectagent get port)" = 80 ] || [ -e "$COLLECTAGENT_ROOT/mended" ]'

@@ -11,7 +11,7 @@ import sys
 from tests.fakes.etcd import Etcd, Stored
 from tests.harness import eventually
 from tests.rollout.others import Others
-from tests.state.half_way import ETCD, HANDLE, HEAT, RELEASED, Stack, example_server
+from tests.state.half_way import ETCD, HANDLE, RELEASED, Stack, configure, example_server
 
 GOOD, NEW, BAD = 80, 81, 666
 PORTS = {"waiting": NEW, "holding": NEW, "rolling-back": BAD}
@@ -22,19 +22,15 @@ cp etc/app.conf serving
 """
 
 
+def metadata(port):
+    return {"port": port, "completion-handle": f"{HANDLE}{port}"}
+
+
 def furnish(server, stack, port):
     """All that is outside the state directory and the lock."""
-    stack.metadata = {"port": port, "completion-handle": f"{HANDLE}{port}"}
-    settings = {
-        "request": {"metadata_url": f"{HEAT}/metadata"},
-        "http_proxy": f"http://127.0.0.1:{stack.server_port}",
-        "polling_interval": 0.1,
-        "min_polling_interval": 0.05,
-        "rollout": {"etcd": [ETCD], "group": "web"},
-        "on_failure": "rollback",
-        "health": {"within": 0.001},
-    }
-    server.write("/etc/collectagent/collectagent.yaml", json.dumps(settings))
+    stack.metadata = metadata(port)
+    rollout = {"etcd": [ETCD], "group": "web"}
+    configure(server, stack, rollout=rollout, on_failure="rollback", health={"within": 0.001})
     server.write("/etc/collectagent/templates/etc/app.conf", "{{port}}")
     server.hook("10-before", watch="port")
     server.hook("20-restart", _RESTART, watch="/etc/app.conf")
@@ -42,34 +38,46 @@ def furnish(server, stack, port):
     server.write("/etc/collectagent/health.d/up", check, 0o755)
 
 
-def inherit(server, stack, etcd, name, number):
+def inherit(server, stack, name, number):
     fixture = RELEASED / f"format-{number}-{name}"
     shutil.rmtree(server.state, ignore_errors=True)
     shutil.copytree(fixture / "state", server.state)
     keys = json.loads((fixture / "etcd.json").read_text())
-    etcd.keys = {key.encode(): Stored(value.encode(), 1) for key, value in keys.items()}
+    stack.etcd.keys = {key.encode(): Stored(value.encode(), 1) for key, value in keys.items()}
     furnish(server, stack, PORTS[name])
-    settings = server.path("/etc/collectagent/collectagent.yaml")
-    settings.write_text(settings.read_text().replace('"within"', '"watch_for": 0, "within"'))
     server.write("/etc/app.conf", str(NEW if name == "holding" else GOOD))
     server.write("serving", str(BAD if name == "rolling-back" else GOOD))
+    _hand_over(server, stack)
+
+
+def leave(server, stack, name, command):
+    """Have a command bring a server to that point, and end there."""
+    furnish(server, stack, GOOD)
+    server.once(command=command)
+    stack.metadata = metadata(PORTS[name])
+    if name == "waiting":
+        Others(stack.etcd.url, "web").take("other", "applying a change")
+        server.once(command=command, timeout=0, expect=5)
+    else:
+        flag = server.write("hang-at-change" if name == "holding" else "hang-at-rollback", "")
+        server.start("--once", command=command)
+        eventually(server.path("hanging").exists)
+        server.close()
+        flag.unlink()
+    _hand_over(server, stack)
+
+
+def _hand_over(server, stack):
+    """With a setting that earlier releases do not have, and no trace of earlier runs."""
+    settings = server.path("/etc/collectagent/collectagent.yaml")
+    settings.write_text(settings.read_text().replace('"within"', '"watch_for": 0, "within"'))
     server.path("runs").unlink(missing_ok=True)
     stack.signals.clear()
 
 
 def write(command, number, name):
     with example_server() as server, Etcd() as etcd, contextlib.closing(Stack(etcd)) as stack:
-        furnish(server, stack, GOOD)
-        server.once(command=command)
-        furnish(server, stack, PORTS[name])
-        if name == "waiting":
-            Others(etcd.url, "web").take("other", "applying a change")
-            server.once(command=command, timeout=0, expect=5)
-        else:
-            server.write("hang-at-change" if name == "holding" else "hang-at-rollback", "")
-            server.start("--once", command=command)
-            eventually(server.path("hanging").exists)
-            server.close()
+        leave(server, stack, name, command)
         fixture = RELEASED / f"format-{number}-{name}"
         shutil.copytree(
             server.state, fixture / "state", ignore=shutil.ignore_patterns("run", "*.pid")

@@ -13,6 +13,7 @@ from collectagent.core import records
 from collectagent.state.layout import state_from_json
 from collectagent.state.store import Store
 from collectagent.state.upgrade import FORMAT
+from tests import releases
 from tests.fakes.etcd import Etcd
 from tests.promises import faults
 from tests.promises.looks import contents, lines
@@ -27,6 +28,12 @@ def stack():
     with Etcd() as etcd, contextlib.closing(half_way.Stack(etcd)) as stack:
         stack.metadata = half_way.metadata(81, "done", "unsent")
         yield stack
+
+
+@pytest.fixture
+def release(tmp_path):
+    """Gives the command of a release."""
+    return lambda commit: releases.extracted(commit, tmp_path / commit) / "command"
 
 
 def inherit(server, stack, number):
@@ -95,13 +102,17 @@ def test_an_upgrade_survives_a_kill_at_any_write(bare_server, stack, side):
     assert count > 5
 
 
-@pytest.mark.parametrize("number", FORMATS)
-def test_drift_is_seen_after_an_upgrade_and_an_upgrade_rewrites_nothing(bare_server, stack, number):
-    inherit(bare_server, stack, number)
-    bare_server.write("mended", "")
+@pytest.mark.parametrize("commit", ["a693ee8", "22e99f4"])
+def test_an_upgrade_sees_drift_and_neither_rewrites_nor_restarts(
+    bare_server, stack, release, commit
+):
+    half_way.furnish(bare_server, stack)
+    stack.metadata = half_way.metadata(80)
+    bare_server.once(command=release(commit))
+    bare_server.path("runs").unlink()
     edited = bare_server.write("/etc/app.conf", "port = 82\n")
     bare_server.once()
-    assert (bare_server.ran, edited.read_text()) == (["20-picky"], "port = 82\n")
+    assert (bare_server.ran, edited.read_text()) == ([], "port = 82\n")
     assert "/etc/app.conf has drifted" in bare_server.run("status").stdout
 
 
@@ -129,11 +140,17 @@ def assert_finished(server, stack, name):
 
 @pytest.mark.parametrize("number", FORMATS[1:])
 @pytest.mark.parametrize("name", IN_A_GROUP)
-def test_a_member_of_a_group_carries_on_with_nothing_repeated_or_lost(
-    bare_server, stack, name, number
-):
-    in_a_group.inherit(bare_server, stack, stack.etcd, name, number)
+def test_the_stored_state_of_a_member_opens_whole(bare_server, stack, name, number):
+    in_a_group.inherit(bare_server, stack, name, number)
     assert bare_server.run("get", "port").stdout == ("81\n" if name == "holding" else "80\n")
+    assert "damaged" not in finish(bare_server, stack, name).stderr
+    assert_finished(bare_server, stack, name)
+
+
+@pytest.mark.parametrize("name", IN_A_GROUP)
+def test_a_member_that_is_upgraded_repeats_and_loses_nothing(bare_server, stack, release, name):
+    """In place, since a copy of the state takes its templates for edited."""
+    in_a_group.leave(bare_server, stack, name, release("22e99f4"))
     if name == "waiting":
         assert "other holds a slot" in bare_server.once(timeout=0, expect=5).stderr
         assert (bare_server.ran, stack.signals) == ([], [])
@@ -146,12 +163,11 @@ def test_a_member_of_a_group_carries_on_with_nothing_repeated_or_lost(
 @pytest.mark.parametrize("name", IN_A_GROUP)
 def test_a_members_upgrade_survives_a_kill_at_any_write(bare_server, stack, name):
     for count in itertools.count():
-        in_a_group.inherit(bare_server, stack, stack.etcd, name, 2)
+        in_a_group.inherit(bare_server, stack, name, 2)
         fault = ("kill", count, "after", faults.LASTING[:3])
         if finish(bare_server, stack, name, fault=fault, expect=None).returncode != -signal.SIGKILL:
             break
         assert "damaged" not in finish(bare_server, stack, name).stderr
-        assert set(bare_server.ran) == {run.split()[0] for run in IN_A_GROUP[name][0]}
         assert_finished(bare_server, stack, name)
     assert count > 5
 

@@ -65,5 +65,5 @@ def _labels(setup: HupSetup) -> set[str]:
 
 
 def _is_only_ours(state: State, labels: Collection[str]) -> bool:
-    is_agents = state.options or state.runs_deployments or state.slots
+    is_agents = state.options or state.runs_deployments
     return not is_agents and all(label in labels for label in state.cursors)
