@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from control import lifecycle
+from control import lifecycle, machines
 from control.errors import Error
 from control.layout import PASSWORD, URLS
 from control.stacks import Stacks
@@ -23,6 +23,8 @@ def main() -> int:
 def dispatch(args: argparse.Namespace) -> int:
     if args.command == "stack":
         return stack(args)
+    if args.command == "enter":
+        machines.enter(args.machine, args.words)
     if args.command == "status":
         return 0 if lifecycle.status() else 1
     if args.command == "env":
@@ -53,9 +55,11 @@ def env(as_json: bool) -> None:
 
 
 def stack(args: argparse.Namespace) -> int:
-    stacks = Stacks()
+    stacks, has_servers = Stacks(), False
     if args.verb in ("create", "update"):
         body = {"template": args.template.read_text("utf-8"), "parameters": dict(args.parameters)}
+        if has_servers := machines.SERVER in body["template"]:
+            body |= machines.STAND_IN
     if args.verb == "create":
         stacks.call("POST", "", {"stack_name": args.name, **body})
     path = stacks.locate(args.name)
@@ -64,9 +68,18 @@ def stack(args: argparse.Namespace) -> int:
         return 0
     if args.verb == "update":
         stacks.call("PATCH", path, body)
+    if args.verb in ("delete", "halt"):
+        machines.destroy(path.split("/")[1])
     if args.verb == "delete":
         stacks.call("DELETE", path)
-    succeeded = not args.wait or stacks.settle(path, args.verb.upper(), args.timeout)
+    if args.verb == "boot":
+        stacks.boot(path)
+    if args.verb in ("boot", "halt"):
+        emit(machines.running(path.split("/")[1]))
+        return 0
+    succeeded = not args.wait or stacks.settle(
+        path, args.verb.upper(), args.timeout, has_servers=has_servers
+    )
     if args.verb != "delete" or not succeeded:
         emit(stacks.show(path))
     return 0 if succeeded else 1
@@ -87,9 +100,12 @@ def parse_args() -> argparse.Namespace:
     commands.add_parser("status", help="exit 0 if everything answers")
     exports = commands.add_parser("env", help="print URLs and credentials")
     exports.add_argument("--json", action="store_true")
+    enter = commands.add_parser("enter", help="run a command, or a shell, on a server's machine")
+    enter.add_argument("machine")
+    enter.add_argument("words", nargs=argparse.REMAINDER, metavar="command")
     stacks = commands.add_parser("stack", help="work with stacks")
     verbs = stacks.add_subparsers(dest="verb", required=True)
-    for name in ("create", "update", "show", "delete", "boot-metadata"):
+    for name in ("create", "update", "show", "delete", "boot", "halt", "boot-metadata"):
         verb = verbs.add_parser(name)
         verb.set_defaults(wait=name == "delete")
         verb.add_argument("name")
@@ -101,8 +117,8 @@ def parse_args() -> argparse.Namespace:
             verb.add_argument("--wait", action="store_true", help="until COMPLETE or FAILED")
         if name == "boot-metadata":
             verb.add_argument("resource")
-        if name != "show":
-            verb.add_argument("--timeout", type=float, default=120, metavar="SECONDS")
+        if name not in ("show", "boot", "halt"):
+            verb.add_argument("--timeout", type=float, default=600, metavar="SECONDS")
     return parser.parse_args()
 
 

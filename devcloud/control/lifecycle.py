@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 
-from control import configure, install
+from control import configure, install, machines
 from control.identity import populate_keystone, set_temp_url_key
 from control.layout import FIRST_PORT, HOME, PORT_FILE, STATE, URLS
 from control.processes import log_of, running_pid, stop
@@ -44,6 +44,7 @@ def up() -> None:
 
 
 def down() -> None:
+    machines.destroy()
     stop([server.name for server in SERVERS])
 
 

@@ -32,11 +32,12 @@ class Files(NamedTuple):
         return hashlib.sha256(self.path(kind).read_bytes()).hexdigest()
 
 
-def built(tmp_path_factory):
+def built(tmp_path_factory, *formats):
     """Once for the whole run, however many workers ask."""
     top = tmp_path_factory.getbasetemp()
-    directory = (top.parent if "PYTEST_XDIST_WORKER" in os.environ else top) / "dist"
-    install_once(directory, [sys.executable, PROJECT / "packaging/build.py", directory])
+    top = top.parent if "PYTEST_XDIST_WORKER" in os.environ else top
+    directory = top / "-".join(["dist", *formats])
+    install_once(directory, [sys.executable, PROJECT / "packaging/build.py", directory, *formats])
     return Files(directory)
 
 

@@ -120,12 +120,12 @@ class Stack:
             return any(each.endswith("_IN_PROGRESS") for each in self.show()["resources"].values())
         return status.endswith("_IN_PROGRESS")
 
-    def update(self, template=None, /, **parameters):
+    def update(self, template=None, extra=None, /, **parameters):
         """Start an update; other parameters keep their values. Old metadata lasts a little yet."""
         if template:
             self._template = DEVCLOUD / "templates" / template
         body = {"template": self._template.read_text(), "parameters": parameters}
-        self._cloud.call("PATCH", self._path, body)
+        self._cloud.call("PATCH", self._path, body | (extra or {}))
 
     def show(self):
         stack = self._cloud.call("GET", self._path)["stack"]

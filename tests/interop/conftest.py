@@ -4,8 +4,10 @@ import os
 
 import pytest
 
+from tests.interop import artefacts
 from tests.interop.cloud import Cloud, devcloud
 from tests.interop.guest import Guest
+from tests.interop.web import Web
 
 # The workers take these files first, so that the others fill the time in which they wait.
 LONGEST_FIRST = ["test_fleet", "test_transports", "test_systemd", "test_stacks", "test_deployments"]
@@ -70,6 +72,14 @@ def new_guest(cloud, tmp_path):
     for guest in guests:
         guest.close()
         print(f"--- {guest.root.name}\n{guest.logs()}")  # Shown if the test has failed.
+
+
+@pytest.fixture
+def new_web(cloud, tmp_path, tmp_path_factory):
+    """Makes a complete stack of heat-web.yaml, under traffic."""
+    with contextlib.ExitStack() as running:
+        files = artefacts.built(tmp_path_factory, "pyz")
+        yield lambda **options: Web(cloud, files, tmp_path, running, **options)
 
 
 @contextlib.contextmanager

@@ -40,7 +40,7 @@ def test_heat_validates_the_template_with_its_real_resource_types(cloud, templat
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    with artefacts.served(artefacts.built(tmp_path_factory)) as files:
+    with artefacts.served(artefacts.built(tmp_path_factory, "pyz")) as files:
         yield files
 
 
