@@ -1,4 +1,4 @@
-"""docs/tutorial.md, typed into a shell. The tests' own cloud and build stand in for its first step."""
+"""The tutorial, typed into a shell. The tests' cloud and build stand in for its first lines."""
 
 import re
 import subprocess

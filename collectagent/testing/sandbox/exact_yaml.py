@@ -28,7 +28,8 @@ class _Composer(yaml.SafeLoader):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is yaml.ScalarNode and implicit[0]:
             return _UNQUOTED
-        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        loader: Any = super()  # Only some releases of the stubs have its types.
+        return loader.resolve(kind, value, implicit)
 
 
 def load(data: bytes) -> Any:
