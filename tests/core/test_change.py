@@ -2,7 +2,7 @@
 
 import pytest
 
-from collectagent.core.phases import Phase
+from collectagent.core.phases import Phase, SlotPhase
 from collectagent.core.records import Pause
 from tests.core.stories import POLICY, Story
 from tests.simulator.fleet import Fleet
@@ -236,3 +236,65 @@ def test_nothing_runs_during_a_pause():
     story.first.pause = None
     story.run(20)
     assert story.versions == [1]
+
+
+def test_the_trial_is_on_disk_before_its_first_step_though_the_drain_is_not_yet_synced():
+    story, stored = Story(2, has_init=True), []
+    story.books.writes = lambda server, _: stored.append(server.disk.state)
+    story.update(wait=0)
+    story.until("runs cfn-init")
+    assert (stored[0].trial.begun, stored[0].slots[0].phase) == (True, SlotPhase.CHANGING)
+
+
+def test_a_failure_on_the_last_good_version_is_retried_and_rejects_nothing():
+    story = Story()
+    story.first.troubles["hook 50-restart"] = ["failed"]
+    story.first.loop = None
+    story.first.disk.state.cursors["hook 50-restart"] = story.first.disk.state.cursor(
+        "hook 50-restart"
+    )._replace(asked="rerun")
+    story.agents[0].wake(0)
+    story.run(60)
+    assert story.ran().count("50-restart (rerun)") == 1
+    assert not [line for line in story.told() if "rolling back" in line]
+    assert story.heard()[:7] == "SUCCESS"
+
+
+def test_data_that_no_step_uses_brings_a_rejected_version_back_only_twice():
+    story = Story()
+    story.update("unhealthy")
+    story.first._listeners = lambda _: {}  # A new handle is always a reason to try again.
+    for number in range(1, 5):
+        story.update("unhealthy", web=1, unwatched=number)
+    assert story.ran().count("50-restart (change)") == 3
+
+
+def test_a_server_stays_out_until_it_has_been_well_for_the_steady_time():
+    story = Story(policy=POLICY._replace(steady_for=10, watch_for=0))
+    story.update(wait=9)
+    assert (story.first.is_in_pool, story.heard()) == (False, None)
+    story.run(5)
+    assert (story.first.is_in_pool, story.heard()[:7]) == (True, "SUCCESS")
+
+
+def test_no_success_is_given_while_the_sources_are_silent():
+    story = Story(policy=POLICY._replace(on_failure="retry", steady_for=10))
+    story.update(wait=3)
+    story.is_cloud_down = True
+    story.run(30)
+    assert story.versions == [1]
+    assert not [s for s in story.first.disk.outbox.values() if s.handle == "update-1"]
+
+
+def test_a_server_that_is_cut_off_does_not_rejoin_before_it_has_gone_back():
+    story = Story()
+    story.update("cuts")
+    ran = story.ran()
+    assert ran.index("10-drain (rejoin)") > ran.index("50-restart (rollback)")
+
+
+def test_the_old_data_stays_in_force_until_the_server_has_drained():
+    story = Story(drains=("10-drain", "15-drain"))
+    story.update(wait=0)
+    story.until("runs hook 15-drain")
+    assert story.first.disk.state.in_force.snapshot == "update-0"
