@@ -10,7 +10,18 @@ from tests.interop.guest import Guest
 from tests.interop.web import Web
 
 # The workers take these files first, so that the others fill the time in which they wait.
-LONGEST_FIRST = ["test_fleet", "test_transports", "test_systemd", "test_stacks", "test_deployments"]
+LONGEST_FIRST = [
+    "test_web_updates",
+    "test_web_lock",
+    "test_fleet",
+    "test_web_hidden_faults",
+    "test_tutorial",
+    "test_aws_example",
+    "test_transports",
+    "test_systemd",
+    "test_stacks",
+    "test_deployments",
+]
 
 
 def pytest_collection_modifyitems(items):
