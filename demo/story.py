@@ -39,7 +39,7 @@ grep -qsx 8080 listening || { echo "nothing answers on port 8080"; exit 1; }
 }
 # The sandbox's own pauses are meant for real services.
 HURRY = {"within: 5": "within: 0.5", "polling_interval: 2": "polling_interval: 0.2"}
-ROUTINE = re.compile(r"succeeded in|^phase: (drain|rej)|is running$| sent|cfn\b|again$|^error: he")
+ROUTINE = re.compile(r"succeeded in|^(phase: (drain|rej)|error: he)|(running|again)$| sent|request")
 
 
 class Story:

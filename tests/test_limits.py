@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 from collectagent.metadata.document import MAX_BYTES
-from collectagent.testing.sandbox import HANG_UP, Reply
+from tests.fakes.messages import HANG_UP, Reply
 from tests.harness import COMMAND
 
 CAPS = f'ulimit -v {256 * 1024} && ulimit -t 5 && exec "$@"'

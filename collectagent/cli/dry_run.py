@@ -20,9 +20,9 @@ def previewing(loader: Loader, file: str | None) -> Setup:
         return Setup(loader)
     if not file:
         raise UsageError("--metadata is empty: is a variable unset?")
-    # The sandbox's package is slow to load, and the service has no use for it.
+    # The service has no use for these.
     from collectagent.testing.given import GivenSetup
-    from collectagent.testing.sandbox.metadata_file import read_metadata
+    from collectagent.testing.metadata_file import read_metadata
 
     return GivenSetup(loader, read_metadata(Path("/dev/stdin" if file == "-" else file)))
 

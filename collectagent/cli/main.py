@@ -32,7 +32,7 @@ COMMANDS = {
     "rollback": "reject the version in force, and go back to the one before",
     "reboot": "inside a hook or a script: reboot, and then run it again",
     "rollout": "show who holds the group's slots, or free one",
-    "sandbox": "serve a file as Heat would, on loopback",
+    "sandbox": "serve a file as a stack would, on loopback",
     "install-service": "put the systemd units, the settings and the directories in place",
     "restart-service": "restart the service as soon as no step is running, as after an upgrade",
     "heat-config-notify": "send a software deployment's result",

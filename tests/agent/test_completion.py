@@ -2,7 +2,7 @@
 
 import pytest
 
-from collectagent.testing.sandbox import Reply
+from tests.fakes.messages import Reply
 from tests.harness import eventually, wait_for_polls
 
 

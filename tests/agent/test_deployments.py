@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from collectagent.testing.sandbox import Reply
+from tests.fakes.messages import Reply
 from tests.harness import deployment, eventually, wait_for_polls
 
 COUNT = 'echo run >> "$COLLECTAGENT_ROOT/count"\n'

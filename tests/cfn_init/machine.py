@@ -12,7 +12,7 @@ from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY, apply
 from collectagent.config.layers import from_person
 from collectagent.config.resolve import resolve
 from collectagent.system.control import Control
-from collectagent.testing.sandbox.messages import Reply
+from tests.fakes.messages import Reply
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 

@@ -12,8 +12,8 @@ import pytest
 
 from collectagent.cfn_init import InitError, downloads
 from collectagent.cloud.aws_regions import bucket_of
-from collectagent.testing.sandbox import sigv4
-from collectagent.testing.sandbox.messages import HANG_UP, Reply
+from tests.fakes import sigv4
+from tests.fakes.messages import HANG_UP, Reply
 
 OBJECT = "http://shop.s3.amazonaws.com/key"
 KEYS = {"type": "S3", "accessKeyId": "AKIAEXAMPLE", "secretKey": "se/cr+et", "buckets": ["shop"]}

@@ -4,8 +4,8 @@ import pwd
 import pytest
 
 from collectagent.cfn_init import InitError
-from collectagent.testing.sandbox.messages import Reply
 from tests.cfn_init.machine import as_root
+from tests.fakes.messages import Reply
 
 
 @pytest.mark.parametrize(

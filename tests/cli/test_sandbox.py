@@ -60,6 +60,7 @@ def test_a_yaml_file_is_served_edits_are_followed_and_signals_are_printed(bare_s
     save("size: 1\ncolour: 'no'\n")
     session.paste()
     save("colour: [\n")
+    session.paste()
     session.shows("still serving the last good version")
     session.paste()
     assert session.process.log().count("data.yaml is not valid YAML at line 2") == 1

@@ -1,4 +1,4 @@
-from collectagent.testing.sandbox import Reply
+from tests.fakes.messages import Reply
 
 
 def test_an_explicit_handle_needs_no_source_and_no_writable_state(bare_server, sandbox):

@@ -6,8 +6,8 @@ import select
 import socket
 from urllib.parse import urlsplit
 
-from collectagent.testing.sandbox import HANG_UP, Reply
 from tests.fakes import Sandbox
+from tests.fakes.messages import HANG_UP, Reply
 
 
 class Proxy(Sandbox):

@@ -6,10 +6,10 @@ from collectagent.cloud import aws_signers
 from collectagent.config.settings import Cfn
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.system.log import mask
-from collectagent.testing.sandbox import HANG_UP, Reply
 from tests import ec2
 from tests.cloud.proxy import Proxy
 from tests.ec2 import METADATA
+from tests.fakes.messages import HANG_UP, Reply
 
 server = ec2.server
 FILE = "AWSAccessKeyId=EXAMPLEKEYID\nAWSSecretKey=example/secret+with=signs\n"

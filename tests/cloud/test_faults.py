@@ -16,9 +16,9 @@ from collectagent.config.settings import defaults
 from collectagent.core.records import Signal
 from collectagent.errors import Unavailable
 from collectagent.signals.courier import MOST_SERVER_ERRORS, Courier
-from collectagent.testing.sandbox import HANG_UP, Reply
 from tests.cloud.guest import EVERY_TRANSPORT, METADATA, Guest
 from tests.fakes import Sandbox
+from tests.fakes.messages import HANG_UP, Reply
 
 OK = b"HTTP/1.1 200 OK\r\n"
 

@@ -9,9 +9,9 @@ from collectagent.cloud.route import Route
 from collectagent.config.layers import from_metadata
 from collectagent.config.resolve import resolve
 from collectagent.errors import Unavailable
-from collectagent.testing.sandbox import Reply
 from tests.cloud.guest import EVERY_TRANSPORT, METADATA, Guest, serving
 from tests.fakes import Sandbox
+from tests.fakes.messages import Reply
 
 
 @pytest.fixture

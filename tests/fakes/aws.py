@@ -12,16 +12,16 @@ from datetime import datetime
 from email.utils import formatdate
 from typing import Any
 
-from collectagent.testing.sandbox import sigv2, sigv4
-from collectagent.testing.sandbox.cfn_replies import xml_reply
-from collectagent.testing.sandbox.credentials import new_id, new_secret
-from collectagent.testing.sandbox.messages import Reply, Request, json_reply
-from collectagent.testing.sandbox.receivers import Received
-from collectagent.testing.sandbox.routing import Route
-from collectagent.testing.sandbox.stack import Stack
+from tests.fakes import sigv2, sigv4
 from tests.fakes.aws_instance import Instance
 from tests.fakes.aws_s3 import S3
 from tests.fakes.bucket import Bucket
+from tests.fakes.cfn_replies import xml_reply
+from tests.fakes.credentials import new_id, new_secret
+from tests.fakes.messages import Reply, Request, json_reply
+from tests.fakes.receivers import Received
+from tests.fakes.routing import Route
+from tests.fakes.stack import Stack
 
 Parameters = Mapping[str, str]
 

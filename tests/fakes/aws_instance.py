@@ -8,9 +8,9 @@ import secrets
 import time
 from typing import NamedTuple
 
-from collectagent.testing.sandbox.credentials import new_id, new_secret
-from collectagent.testing.sandbox.messages import Reply, Request, json_reply, text_reply
-from collectagent.testing.sandbox.routing import NOT_FOUND, Route
+from tests.fakes.credentials import new_id, new_secret
+from tests.fakes.messages import Reply, Request, json_reply, text_reply
+from tests.fakes.routing import NOT_FOUND, Route
 
 
 class Session(NamedTuple):

@@ -7,13 +7,13 @@ import time
 from typing import Any
 from urllib.parse import quote
 
-from collectagent.testing.sandbox.cfn_replies import xml_reply
-from collectagent.testing.sandbox.credentials import new_id
-from collectagent.testing.sandbox.json_body import parse_json
-from collectagent.testing.sandbox.messages import Reply, Request
-from collectagent.testing.sandbox.receivers import AwsHandle, Received
-from collectagent.testing.sandbox.routing import Route
-from collectagent.testing.sandbox.stack import Stack
+from tests.fakes.cfn_replies import xml_reply
+from tests.fakes.credentials import new_id
+from tests.fakes.json_body import parse_json
+from tests.fakes.messages import Reply, Request
+from tests.fakes.receivers import AwsHandle, Received
+from tests.fakes.routing import Route
+from tests.fakes.stack import Stack
 
 _BUCKET = "/cloudformation-waitcondition"
 _LIFETIME = 24 * 3600

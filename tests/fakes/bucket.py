@@ -6,9 +6,10 @@ import threading
 import time
 from urllib.parse import unquote
 
-from collectagent.testing.sandbox import Reply, sigv4
-from collectagent.testing.sandbox.cfn_replies import xml_reply
-from collectagent.testing.sandbox.routing import Route
+from tests.fakes import sigv4
+from tests.fakes.cfn_replies import xml_reply
+from tests.fakes.messages import Reply
+from tests.fakes.routing import Route
 
 NAME = "locks"
 

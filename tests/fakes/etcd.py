@@ -11,7 +11,7 @@ import ssl
 import threading
 from typing import Any, NamedTuple
 
-from collectagent.testing.sandbox.messages import (
+from tests.fakes.messages import (
     HANG_UP,
     Refusal,
     Reply,
@@ -19,7 +19,7 @@ from collectagent.testing.sandbox.messages import (
     json_reply,
     text_reply,
 )
-from collectagent.testing.sandbox.server import LoopbackServer
+from tests.fakes.server import LoopbackServer
 
 _HTTP_STATUS = {3: 400, 9: 412, 14: 503, 16: 401}  # By gRPC's code.
 

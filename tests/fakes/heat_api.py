@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from http import HTTPStatus
 
-from collectagent.testing.sandbox.credentials import new_id
-from collectagent.testing.sandbox.json_body import read_json_body
-from collectagent.testing.sandbox.messages import Refusal, Reply, Request, json_reply
-from collectagent.testing.sandbox.routing import Route
-from collectagent.testing.sandbox.stack import Stack
+from tests.fakes.credentials import new_id
+from tests.fakes.json_body import read_json_body
 from tests.fakes.keystone import Keystone
+from tests.fakes.messages import Refusal, Reply, Request, json_reply
+from tests.fakes.routing import Route
+from tests.fakes.stack import Stack
 
 _STACKS = "/v1/([^/]+)/stacks"
 _RESOURCE = f"{_STACKS}/([^/]+/[^/]+)/resources/([^/]+)"

@@ -7,10 +7,10 @@ import threading
 import time
 from typing import Any
 
-from collectagent.testing.sandbox.credentials import new_id, new_secret
-from collectagent.testing.sandbox.json_body import parse_json
-from collectagent.testing.sandbox.messages import Refusal, Reply, Request, json_reply
-from collectagent.testing.sandbox.routing import Route
+from tests.fakes.credentials import new_id, new_secret
+from tests.fakes.json_body import parse_json
+from tests.fakes.messages import Refusal, Reply, Request, json_reply
+from tests.fakes.routing import Route
 
 REGION = "RegionOne"
 TOKEN_LIFETIME = 3600

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from collectagent.testing.sandbox.credentials import new_id
-from collectagent.testing.sandbox.stack import CONFIG
+from tests.fakes.credentials import new_id
 from tests.fakes.receivers import Deployment, NativeHandle, SwiftHandle
 from tests.fakes.services import Services
+from tests.fakes.stack import CONFIG
 
 
 def block(cloud: Services, transport: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The package's sandbox, with the rest of a cloud beside it and a record of what it was sent."""
+"""Heat's CloudFormation API, with the rest of a cloud beside it and a record of its requests."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import socket
 import ssl
 from typing import Any
 
-from collectagent.testing.sandbox import CfnSandbox, Received, Reply, Request
 from tests.fakes import offers
+from tests.fakes.cfn_sandbox import CfnSandbox
+from tests.fakes.messages import Reply, Request
+from tests.fakes.receivers import Received
 from tests.fakes.services import Services
 
 MAX_RECORDED_REQUESTS = 10_000

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collectagent.testing.sandbox.cfn_api import CfnApi
-from collectagent.testing.sandbox.stack import Stack
 from tests.fakes.aws import Aws
+from tests.fakes.cfn_api import CfnApi
 from tests.fakes.heat_api import HeatApi
 from tests.fakes.keystone import Keystone
+from tests.fakes.stack import Stack
 from tests.fakes.swift import Swift
 from tests.fakes.zaqar import Zaqar
 

@@ -11,11 +11,11 @@ import time
 from email.utils import formatdate
 from urllib.parse import quote, unquote
 
-from collectagent.testing.sandbox.credentials import new_secret
-from collectagent.testing.sandbox.json_body import parse_json
-from collectagent.testing.sandbox.messages import Refusal, Reply, Request, text_reply
-from collectagent.testing.sandbox.routing import NOT_FOUND, Route
-from collectagent.testing.sandbox.stack import Stack
+from tests.fakes.credentials import new_secret
+from tests.fakes.json_body import parse_json
+from tests.fakes.messages import Refusal, Reply, Request, text_reply
+from tests.fakes.routing import NOT_FOUND, Route
+from tests.fakes.stack import Stack
 
 _EXPIRES = str(2**31 - 1)
 

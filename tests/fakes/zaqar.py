@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
-from collectagent.testing.sandbox.json_body import parse_json
-from collectagent.testing.sandbox.messages import Refusal, Reply, Request, json_reply
-from collectagent.testing.sandbox.routing import Route
-from collectagent.testing.sandbox.stack import Stack
+from tests.fakes.json_body import parse_json
 from tests.fakes.keystone import Keystone
+from tests.fakes.messages import Refusal, Reply, Request, json_reply
+from tests.fakes.routing import Route
+from tests.fakes.stack import Stack
 
 _ROOT = "/messaging"
 _MAX_PAGE = 20

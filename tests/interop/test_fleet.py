@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from collectagent.testing.sandbox import HANG_UP, Reply
 from tests.cloud.proxy import Proxy
+from tests.fakes.messages import HANG_UP, Reply
 from tests.interop.cloud import DEVCLOUD, eventually
 from tests.interop.guest import Guest
 

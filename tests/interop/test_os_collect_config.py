@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collectagent.testing.sandbox.messages import Reply
 from tests.compat.os_tools.old_server import CACHE, CONF, ini
 from tests.fakes import Sandbox
+from tests.fakes.messages import Reply
 from tests.interop.peers import on_both, seeded
 
 BOOT = "/var/lib/heat-cfntools/cfn-init-data"

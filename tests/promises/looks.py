@@ -1,6 +1,6 @@
 """What the tests of the promises look at."""
 
-from collectagent.testing.sandbox.messages import Reply
+from tests.fakes.messages import Reply
 from tests.harness import eventually
 
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from collectagent.testing.sandbox import HANG_UP
+from tests.fakes.messages import HANG_UP
 from tests.harness import deployment, eventually, wait_for_polls
 from tests.promises.web import Web, update
 

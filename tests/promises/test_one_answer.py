@@ -12,8 +12,8 @@ from collectagent.errors import StateError
 from collectagent.state.disk import Disk
 from collectagent.system import sync
 from collectagent.system.control import Control
-from collectagent.testing.sandbox.messages import Reply
 from tests.fakes import Sandbox
+from tests.fakes.messages import Reply
 from tests.harness import deployment, eventually, wait_for_polls
 from tests.promises.looks import heard, lines
 

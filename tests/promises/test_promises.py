@@ -4,7 +4,7 @@ import itertools
 import json
 import signal
 
-from collectagent.testing.sandbox.messages import HANG_UP, Reply, text_reply
+from tests.fakes.messages import HANG_UP, Reply, text_reply
 from tests.harness import eventually, wait_for_polls
 from tests.promises.looks import files_in, heard, out_of_order
 

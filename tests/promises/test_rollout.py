@@ -8,8 +8,8 @@ import signal
 import pytest
 
 from collectagent.state.store import Store
-from collectagent.testing.sandbox import HANG_UP
 from tests.fakes.etcd import NO_LEADER, Etcd
+from tests.fakes.messages import HANG_UP
 from tests.harness import deployment, eventually, wait_for_polls
 from tests.promises.looks import out_of_order
 from tests.rollout.group import (

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from collectagent.testing.sandbox.messages import HANG_UP, Reply
+from tests.fakes.messages import HANG_UP, Reply
 from tests.harness import deployment, eventually, wait_for_polls
 from tests.promises.looks import heard, lines, out_of_order
 

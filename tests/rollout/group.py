@@ -6,8 +6,8 @@ import json
 import signal
 from typing import NamedTuple
 
-from collectagent.testing.sandbox import HANG_UP
 from tests.fakes.etcd import Etcd
+from tests.fakes.messages import HANG_UP
 from tests.harness import eventually
 from tests.promises.forker import ForkingServer
 

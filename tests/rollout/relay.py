@@ -4,8 +4,8 @@ import contextlib
 import http.client
 from urllib.parse import urlsplit
 
-from collectagent.testing.sandbox import HANG_UP, Reply
 from tests.fakes import Sandbox
+from tests.fakes.messages import HANG_UP, Reply
 
 
 class Relay:

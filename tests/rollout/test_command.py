@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from collectagent.testing.sandbox import HANG_UP
+from tests.fakes.messages import HANG_UP
 from tests.rollout.others import Others
 
 

@@ -7,10 +7,9 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from collectagent.system.log import mask
-from collectagent.testing.sandbox import HANG_UP, Reply
-from collectagent.testing.sandbox.messages import json_reply
 from tests.cloud.guest import serving
 from tests.fakes.etcd import NO_LEADER, Etcd
+from tests.fakes.messages import HANG_UP, Reply, json_reply
 from tests.rollout.contract import EMPTY, failure, write
 
 HEADER = {"header": {"revision": "7"}}

@@ -6,9 +6,9 @@ import pytest
 
 from collectagent.rollout.stores import open_lock
 from collectagent.system.log import mask
-from collectagent.testing.sandbox import Reply
 from tests import ec2
 from tests.fakes.bucket import error
+from tests.fakes.messages import Reply
 from tests.rollout.contract import EMPTY, ServerContract, failure, held_by, write
 from tests.rollout.relay import Relay
 

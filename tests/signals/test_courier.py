@@ -6,7 +6,7 @@ from collectagent.cloud.client import Cloud
 from collectagent.core.records import BY_HAND, Signal
 from collectagent.signals import handles
 from collectagent.signals.courier import MOST_SERVER_ERRORS, Courier
-from collectagent.testing.sandbox import HANG_UP, Reply
+from tests.fakes.messages import HANG_UP, Reply
 
 KINDS = ["aws", "s3", "swift", "token", "cfn", "heat", "zaqar"]
 TRANSPORTS = ["CFN_SIGNAL", "TEMP_URL_SIGNAL", "HEAT_SIGNAL", "ZAQAR_SIGNAL"]

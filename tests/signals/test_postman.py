@@ -11,7 +11,7 @@ from collectagent.signals.courier import Courier
 from collectagent.signals.postman import Postman
 from collectagent.state.store import Store
 from collectagent.system.control import Control
-from collectagent.testing.sandbox.messages import Reply
+from tests.fakes.messages import Reply
 
 
 @pytest.fixture

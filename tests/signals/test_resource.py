@@ -3,8 +3,8 @@ import pytest
 from collectagent.signals.courier import MOST_SERVER_ERRORS
 from collectagent.signals.handles import for_resource
 from collectagent.system import host
-from collectagent.testing.sandbox import Reply
 from tests.fakes.bucket import error
+from tests.fakes.messages import Reply
 
 CONFIG = for_resource("sandbox", "Config")
 

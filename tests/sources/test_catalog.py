@@ -7,7 +7,7 @@ from pathlib import Path
 
 from collectagent.config.settings import REMOTE_SOURCES, SOURCES
 from collectagent.sources.catalog import KINDS
-from collectagent.testing.sandbox import Reply
+from tests.fakes.messages import Reply
 
 PROJECT = Path(__file__).parents[2]
 

@@ -1,9 +1,9 @@
 import pytest
 
 from collectagent.errors import Unavailable
-from collectagent.testing.sandbox import Reply
 from tests import ec2
 from tests.ec2 import METADATA
+from tests.fakes.messages import Reply
 
 server = ec2.server
 

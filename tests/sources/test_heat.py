@@ -3,9 +3,9 @@ import time
 import pytest
 
 from collectagent.errors import Unavailable
-from collectagent.testing.sandbox.messages import json_reply, text_reply
 from tests.fakes import Sandbox
 from tests.fakes.keystone import TOKEN_LIFETIME
+from tests.fakes.messages import json_reply, text_reply
 from tests.protocol import AWKWARD, login
 from tests.sources.polling import Poller
 

@@ -10,8 +10,8 @@ from collectagent.cloud.route import Route
 from collectagent.config.settings import InstanceData
 from collectagent.errors import Unavailable
 from collectagent.sources.instance import Ec2Source, NovaSource
-from collectagent.testing.sandbox import Reply
 from tests.fakes import Sandbox
+from tests.fakes.messages import Reply
 
 PAGES = {
     "/ec2/": "hostname\r\n\nplacement/\npublic-keys/\niam/\nrole=web",

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from collectagent.errors import Unavailable
-from collectagent.testing.sandbox.messages import Reply, json_reply
 from tests.fakes import Sandbox
+from tests.fakes.messages import Reply, json_reply
 from tests.protocol import AWKWARD
 from tests.sources.polling import Poller
 

@@ -5,8 +5,8 @@ import pytest
 
 from collectagent.errors import Unavailable
 from collectagent.sources.zaqar import LATEST, Seen
-from collectagent.testing.sandbox.messages import json_reply, text_reply
 from tests.fakes import Sandbox
+from tests.fakes.messages import json_reply, text_reply
 from tests.protocol import AWKWARD, Queue
 from tests.sources.polling import Poller
 

@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from collectagent.compat.cfn.hup import default_state_dir, main
-from collectagent.testing.sandbox import HANG_UP
 from tests.cloud.proxy import Proxy
 from tests.compat.cfn.hup import RECORD
+from tests.fakes.messages import HANG_UP
 
 DATABASE = "/var/lib/cfn-hup/data/metadata_db.json"
 HANDLE = "completion-handle=Resources.Config.Metadata.handle"

@@ -8,9 +8,9 @@ import pytest
 import trustme
 
 from collectagent.compat.cfn import signal
-from collectagent.testing.sandbox import HANG_UP, Reply
 from tests.cloud.proxy import Proxy
 from tests.fakes import Sandbox
+from tests.fakes.messages import HANG_UP, Reply
 
 
 @pytest.fixture

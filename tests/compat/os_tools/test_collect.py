@@ -7,8 +7,8 @@ import stat
 
 import pytest
 
-from collectagent.testing.sandbox.messages import Reply
 from tests.compat.os_tools.old_server import CACHE, CONF, RECORD, ini
+from tests.fakes.messages import Reply
 from tests.harness import deployment
 
 LOCAL = f"{CACHE}/local-data"

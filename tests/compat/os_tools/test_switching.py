@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from collectagent.testing.sandbox.messages import Reply
 from tests.compat.os_tools.old_server import CACHE
+from tests.fakes.messages import Reply
 
 
 @pytest.mark.parametrize(("applied", "runs"), [({"a": 1}, 0), ({"a": 0}, 1)])

@@ -7,13 +7,13 @@ import ssl
 from collections.abc import Callable
 from typing import Any
 
-from collectagent.testing.sandbox.cfn_api import CfnApi
-from collectagent.testing.sandbox.credentials import new_id
-from collectagent.testing.sandbox.messages import Reply, Request
-from collectagent.testing.sandbox.receivers import AwsHandle, Received
-from collectagent.testing.sandbox.routing import dispatch
-from collectagent.testing.sandbox.server import LoopbackServer
-from collectagent.testing.sandbox.stack import CONFIG, Stack
+from tests.fakes.cfn_api import CfnApi
+from tests.fakes.credentials import new_id
+from tests.fakes.messages import Reply, Request
+from tests.fakes.receivers import AwsHandle, Received
+from tests.fakes.routing import dispatch
+from tests.fakes.server import LoopbackServer
+from tests.fakes.stack import CONFIG, Stack
 
 
 class CfnSandbox:

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from collectagent.testing.sandbox import sigv2, sigv4
-from collectagent.testing.sandbox.cfn_replies import UNCAUGHT, aws_error, xml_reply
-from collectagent.testing.sandbox.credentials import new_id, new_secret
-from collectagent.testing.sandbox.json_body import read_json_body
-from collectagent.testing.sandbox.messages import Refusal, Reply, Request, json_reply
-from collectagent.testing.sandbox.receivers import InvalidSignal
-from collectagent.testing.sandbox.routing import Route
-from collectagent.testing.sandbox.stack import Stack
+from tests.fakes import sigv2, sigv4
+from tests.fakes.cfn_replies import UNCAUGHT, aws_error, xml_reply
+from tests.fakes.credentials import new_id, new_secret
+from tests.fakes.json_body import read_json_body
+from tests.fakes.messages import Refusal, Reply, Request, json_reply
+from tests.fakes.receivers import InvalidSignal
+from tests.fakes.routing import Route
+from tests.fakes.stack import Stack
 
 _ANY_METHOD = "GET HEAD POST PUT DELETE"
 

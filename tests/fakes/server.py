@@ -13,7 +13,7 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from collectagent.testing.sandbox.messages import HANG_UP, Reply, Request
+from tests.fakes.messages import HANG_UP, Reply, Request
 
 
 class LoopbackServer(socketserver.TCPServer):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from collectagent.testing.sandbox.messages import Refusal, Reply, Request, text_reply
+from tests.fakes.messages import Refusal, Reply, Request, text_reply
 
 NOT_FOUND = text_reply(404, "404 Not Found\n\nThe resource could not be found.\n\n")
 

@@ -10,7 +10,7 @@ import time
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
 
-from collectagent.testing.sandbox.messages import Request
+from tests.fakes.messages import Request
 
 _AUTHORIZATION = re.compile(
     r"AWS4-HMAC-SHA256 Credential=([^/]+)/(\d{8}/([^/]+)/([^/]+)/aws4_request), ?"

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from collectagent.testing.sandbox.receivers import InvalidSignal, Received, Receiver
+from tests.fakes.receivers import InvalidSignal, Received, Receiver
 
 CONFIG = "Config"
 

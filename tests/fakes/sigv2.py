@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from collectagent.testing.sandbox.messages import Request
+from tests.fakes.messages import Request
 
 LIFETIME = 15 * 60
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from collectagent.testing.sandbox.messages import Request
+from tests.fakes.messages import Request
 
 MAX_BYTES = 1024 * 1024
 

@@ -1,4 +1,4 @@
-"""The protocol tests against the sandbox."""
+"""The protocol tests, which real Heat passes too, against its stand-in."""
 
 import contextlib
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 from xml.sax.saxutils import escape
 
-from collectagent.testing.sandbox.messages import Refusal, Reply, text_reply
+from tests.fakes.messages import Refusal, Reply, text_reply
 
 _ERRORS = {
     "AccessDenied": (403, "User is not authorized to perform action"),
