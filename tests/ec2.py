@@ -5,9 +5,9 @@ import os
 import pytest
 
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.route import Route
+from collectagent.cloud.http import Route
 from collectagent.config.layers import from_person
-from collectagent.config.resolve import resolve
+from collectagent.config.loader import resolve
 from collectagent.core.records import Signal
 from collectagent.signals.courier import Courier
 from collectagent.sources.catalog import make_source

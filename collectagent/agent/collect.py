@@ -11,15 +11,14 @@ from typing import NamedTuple
 from collectagent.agent.identity import has_foreign_boot_data
 from collectagent.agent.setup import Setup
 from collectagent.cloud.client import Cloud
+from collectagent.cloud.http import Route
 from collectagent.cloud.reply import Refusal
-from collectagent.cloud.route import Route
 from collectagent.config.settings import BLOCK, Settings
 from collectagent.core.records import Reading, State
 from collectagent.errors import AgentError, ConfigError, Unavailable
 from collectagent.metadata import deployments
 from collectagent.metadata.diff import is_same
-from collectagent.metadata.document import Document
-from collectagent.metadata.merge import merge
+from collectagent.metadata.document import Document, merge
 from collectagent.sources.files import FileSource
 from collectagent.sources.source import Source
 from collectagent.state.store import Store
@@ -142,7 +141,7 @@ class Collector:
         return ""
 
     def acknowledge(self) -> None:
-        """Once the last poll is on disk."""
+        """Tell the sources that the last poll is on disk."""
         try:
             for acknowledge in self._acknowledgements if self._store.disk.writable else ():
                 acknowledge()

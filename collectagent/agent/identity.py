@@ -34,7 +34,7 @@ def instance(state: State, settings: Settings) -> str:
 
 
 def stored_instance(settings: Settings) -> str:
-    """The same, for a command that has to work even where the state cannot be read."""
+    """Find this server's id, for a command that must work even if the state cannot be read."""
     try:
         return instance(Store(settings.state_dir, writable=False).load(), settings)
     except AgentError:

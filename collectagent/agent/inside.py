@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from collectagent.config import layers
-from collectagent.config.resolve import resolve
+from collectagent.config.loader import resolve
 from collectagent.config.settings import REMOTE_SOURCES, Settings
 from collectagent.core.records import Signal
 from collectagent.errors import DocumentError

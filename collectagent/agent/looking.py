@@ -65,7 +65,7 @@ class Look:
 
 
 def look(loader: Loader) -> Look:
-    """With the settings and the steps of the agent that last ran here."""
+    """Look with the settings and the steps of the agent that last ran here."""
     stored = peek(loader)
     if stored.sources and not stored.options:
         return Look(_Recorded(loader))

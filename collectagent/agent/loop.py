@@ -68,7 +68,7 @@ class Machine(Protocol):
     def deploy(self, state: State, job: Job) -> tuple[Ending, Document | None]: ...
 
     def marker(self, deployment: str) -> Marker | None:
-        """As it is now. None if the deployment has given its own result meanwhile."""
+        """Read its marker anew, or give None if the deployment has given its own result."""
 
     def result(self, job: Job, ending: Ending, said: Document | None) -> Signal | None: ...
 

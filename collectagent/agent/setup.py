@@ -10,22 +10,19 @@ from typing import Any
 
 from collectagent.agent.identity import has_foreign_boot_data
 from collectagent.cloud.client import Cloud
-from collectagent.config.loader import Loader
-from collectagent.config.resolve import active_sources
+from collectagent.config.loader import Loader, active_sources
 from collectagent.config.settings import Settings
 from collectagent.config.settings_file import DEFAULT_FILE
 from collectagent.core.records import State
 from collectagent.metadata.deployments import Deployment, with_configs
-from collectagent.metadata.document import Document
-from collectagent.metadata.merge import merge
+from collectagent.metadata.document import Document, merge
 from collectagent.signals import handles
 from collectagent.signals.courier import Courier
 from collectagent.sources.catalog import make_source
 from collectagent.sources.source import Source
 from collectagent.steps.cfn_init import CfnInit
 from collectagent.steps.discovery import Discovery
-from collectagent.steps.health import Health
-from collectagent.steps.hooks import Hook
+from collectagent.steps.hooks import Health, Hook
 from collectagent.steps.launcher import View
 from collectagent.steps.step import Step
 from collectagent.steps.templates import Templates
@@ -59,14 +56,14 @@ class Setup:
         self.settings_read, self.sound_settings = found
 
     def settings(self, state: State) -> Settings:
-        """With the polled `os-collect-config` block that the state holds."""
+        """Load the settings, with the polled `os-collect-config` block that the state holds."""
         return self.loader.load(state.block, boot_data=not has_foreign_boot_data(state))
 
     def before_poll(self) -> None:
-        """For settings that are to change only between cycles."""
+        """Read any settings that are to change only between cycles."""
 
     def options(self) -> dict[str, str]:
-        """With which another process finds the same settings and steps. Empty if none could."""
+        """List the flags with which another process finds these settings and steps, if any."""
         by_flag = self.local.origin("hooks_dir") == "the command line"
         hooks_dir = str(self.local.hooks_dir) if by_flag else ""
         return {"config": str(self.loader.file or ""), "hooks_dir": hooks_dir}
@@ -100,7 +97,7 @@ class Setup:
         return {"mark": mark, "written": written} if mark else {}
 
     def sources(self, settings: Settings, cloud: Cloud) -> list[Source]:
-        """In the order in which they merge. Each lives until its own settings change."""
+        """List the sources in their order of merging. Each lives until its settings change."""
         make = partial(make_source, settings=settings, cloud=cloud)
         return [
             self._sources.get(settings.section(name), partial(make, name), name)
@@ -116,7 +113,7 @@ class Setup:
         return merge(documents.values())
 
     def steps(self, settings: Settings) -> Sequence[Step]:
-        """In their order."""
+        """List the steps in the order in which they run."""
         hooks, checks = self.hooks(settings), self.checks(settings)
         steps = [
             *(hook for hook in hooks if hook.stage == "drain"),

@@ -138,7 +138,7 @@ class Build:
         return self.record(item, verb, why)
 
     def record(self, item: str, verb: str, why: str) -> bool:
-        """The same for a change that restarts nothing."""
+        """Announce a change that restarts nothing, and say whether to go on and make it."""
         action = Action(mask(self.config.name), self.trigger[0], mask(item), verb, mask(why))
         self.actions.append(action)
         if not self.dry:

@@ -102,7 +102,7 @@ class Entry:
         return [Entry(value, self.place).text() for value in values]
 
     def words(self) -> list[str]:
-        """For a program's arguments."""
+        """Read texts that can safely be a program's arguments."""
         words = [word for word in map(str.strip, self.texts()) if word]
         if any(word.startswith("-") for word in words):
             raise self.error("must not begin with a dash")
@@ -135,7 +135,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def warnings_for(metadata: Mapping[str, Any]) -> list[str]:
-    """About every config, whether or not a set names it. Errors are left for `apply`."""
+    """Warn about every config, whether or not a set names it. Errors are left for `apply`."""
     learn_secrets(metadata)
     found: list[str] = []
     logins: Collection[str] = ()

@@ -21,8 +21,7 @@ def previewing(loader: Loader, file: str | None) -> Setup:
     if not file:
         raise UsageError("--metadata is empty: is a variable unset?")
     # The service has no use for these.
-    from collectagent.testing.given import GivenSetup
-    from collectagent.testing.metadata_file import read_metadata
+    from collectagent.testing.metadata_file import GivenSetup, read_metadata
 
     return GivenSetup(loader, read_metadata(Path("/dev/stdin" if file == "-" else file)))
 

@@ -31,7 +31,7 @@ class Parser(argparse.ArgumentParser):
         return arguments
 
     def refuse_others(self, given: argparse.Namespace, names: Sequence[str]) -> None:
-        """Of the options that stood before the command's name, those that it does not take."""
+        """Refuse the options that stood before the command's name, and that it does not take."""
         for name in set(names) - {action.dest for action in self._actions}:
             if getattr(given, name) not in (None, False):
                 self.error(f"--{name.replace('_', '-')} does not go with {self.prog.split()[-1]}")

@@ -35,7 +35,7 @@ class Caller:
         self._skew = 0.0
 
     def send(self, call: Call, only: Signer | None = None) -> Reply:
-        """A reply of any status."""
+        """Send the call, and return the reply whatever its status."""
         self._turned_away = {}
         for signer in [only] if only else self._signers():
             reply = self._send_on_time(call, signer)
@@ -98,7 +98,7 @@ class CloudFormation:
     def call(
         self, parameters: Mapping[str, str], timeout: float, key: Credential | None = None
     ) -> Reply:
-        """A reply of any status."""
+        """Call an action, and return the reply whatever its status."""
         query = urlencode(sorted({**parameters, "Version": "2010-05-15"}.items()), quote_via=quote)
         call = Call("GET", f"{self._endpoint()}?{query}", timeout=timeout)
         return self._caller.send(call, Keys(*key) if key else None)

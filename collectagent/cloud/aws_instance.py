@@ -71,13 +71,13 @@ class Instance:
         return told if _is_ec2_id(told) else known
 
     def nova_uuid(self) -> str:
-        """Empty off OpenStack."""
+        """Ask for Nova's id of this server, which is empty off OpenStack."""
         with contextlib.suppress(DocumentError):
             return str(parse(self._if_offered(_NOVA)).get("uuid") or "")
         return ""
 
     def _if_offered(self, path: str) -> str:
-        """Empty if there is no such path, or no service. One that is only unwell is an error."""
+        """Get a path, or "" if it or the service is absent. An unwell service is an error."""
         try:
             reply = self._get(path)
             if reply.status >= 500 or reply.status in (401, 408, 429):
@@ -89,7 +89,7 @@ class Instance:
         return reply.body.decode(errors="replace") if reply.ok else ""
 
     def role_name(self) -> str:
-        """Empty if the instance has no role."""
+        """Ask for the name of the instance's role, which is empty if it has none."""
         return "" if (reply := self._get(_ROLES)).status == 404 else _text_of(reply)
 
     def role_keys(self, name: str) -> Document:

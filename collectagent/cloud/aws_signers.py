@@ -115,7 +115,7 @@ class IdentityDocument:
 
 
 def candidates(settings: Cfn, instance: Instance) -> Iterator[Signer]:
-    """In the order in which to try them. What a setting names has no stand-in."""
+    """Yield credentials in the order in which to try them. What a setting names has no stand-in."""
     if settings.credentials:
         yield from (Keys(*credential) for credential in settings.credentials)
     elif path := settings.credential_file:

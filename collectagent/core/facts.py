@@ -193,7 +193,7 @@ class Task(NamedTuple):
 
     @property
     def has_failed(self) -> bool:
-        """On this very data. A failure on other data, or before a new handle, judges nothing."""
+        """Only a failure on this very data counts, and none from before a new handle."""
         failed = self.cursor.status == "failed" and self.cursor.ended is not None
         return failed and bool(self.reason) and not (self.news or self.held)
 

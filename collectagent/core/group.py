@@ -160,7 +160,7 @@ def released(record: Document, member: str) -> Document | None:
 
 
 def is_same_group(one: Document, other: Document) -> bool:
-    """Of two sets of settings. Lists of URLs that have one in common lead to one cluster."""
+    """Compare two sets of settings. Lists of URLs that have one in common lead to one cluster."""
     is_same_etcd = one["etcd"] == other["etcd"] or not set(one["etcd"]).isdisjoint(other["etcd"])
     return is_same_etcd and all(one[name] == other[name] for name in ("group", "s3"))
 

@@ -33,7 +33,7 @@ def was_well(state: State) -> bool:
 
 
 def timed(task: Task, facts: Facts) -> Task:
-    """With the time from which the server is to have been well."""
+    """Give the task the time from which the server is to have been well."""
     if task.cursor.status == "failed" or not _goes_on(task, facts.now):
         return task._replace(since=facts.now.seconds)  # A unit that restarted may be steady now.
     memo = task.cursor.memo
@@ -102,7 +102,7 @@ def is_watch_over(state: State, facts: Facts) -> bool:
 
 
 def _goes_on(task: Task, now: Moment) -> bool:
-    """With the rounds before it. A change, an edit, a new handle and a boot each start anew."""
+    """Whether earlier rounds count. A change, an edit, a new handle and a boot each start anew."""
     cursor = task.cursor
     same_boot = cursor.ended is not None and cursor.ended.boot == now.boot
     return same_boot and "since" in cursor.memo and not task.news

@@ -240,7 +240,7 @@ class Situation:
         return tasks.in_line([t._replace(wait=t.wait or pause) for t in found], self.hold, "")
 
     def _assess_rejoins(self) -> list[Task]:
-        """In the reverse of the order in which they drain."""
+        """The hooks rejoin in the reverse of the order in which they drain."""
         state, facts = self.state, self.facts
         if not state.in_force.snapshot:
             return []

@@ -169,7 +169,7 @@ def _deferral(now: Situation) -> Iterator[Line]:
 
 
 def _change(state: State, facts: Facts) -> Iterator[Line]:
-    """For the phases of which no step's line speaks."""
+    """Describe the phases of which no step's line speaks."""
     if state.phase is Phase.CONFIRMING:
         yield Line("change", "", "confirming contact", state.trial.silence, 0, Exit.NOT_READY)
     elif watch := state.watch:

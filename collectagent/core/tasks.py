@@ -90,7 +90,7 @@ def is_owed_a_rejoin(cursor: Cursor) -> bool:
 
 
 def is_in_pool(cursor: Cursor) -> bool:
-    """By a drain hook's cursor. One that has never run owes a rejoin, as at a first boot."""
+    """Read a drain hook's cursor. One that has never run owes a rejoin, as at a first boot."""
     return (cursor.reason, cursor.status) == ("rejoin", "applied") and cursor.asked != "rerun"
 
 

@@ -15,7 +15,7 @@ from collectagent.metadata.document import digest
 
 
 def of(now: Situation) -> Verdict | None:
-    """None while it is too early to say."""
+    """Say what the stack is to hear, or None while it is too early."""
     state, facts = now.state, now.facts
     if facts.stopping or facts.cloud_init:
         return None
@@ -42,7 +42,7 @@ def of_checks(now: Situation) -> Verdict | None:
 def withdrawn(
     signals: Mapping[str, Signal], listening: Mapping[str, Listener], due: Collection[str]
 ) -> list[str]:
-    """Those that are no longer wanted, or no longer true now that the steps in `due` are."""
+    """List the signals that are no longer wanted, or no longer true now that `due` is due."""
     current = {listener.blank.handle_key for listener in listening.values()}
 
     def is_withdrawn(signal: Signal) -> bool:

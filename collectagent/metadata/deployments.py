@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from collectagent.metadata.document import BLOCK, Document
-from collectagent.metadata.merge import merge
+from collectagent.metadata.document import BLOCK, Document, merge
 
 UNGROUPED = "Heat::Ungrouped"
 METADATA_GROUPS = ("os-apply-config", UNGROUPED)

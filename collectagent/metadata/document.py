@@ -1,10 +1,11 @@
-"""Metadata documents: reading one, its canonical form and its digest."""
+"""Metadata documents: reading one, merging several, and their canonical form and digest."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from collectagent.errors import DocumentError
@@ -101,3 +102,14 @@ def _deeper_than(limit: int, document: Document) -> bool:
         if not level:
             return False
     return True
+
+
+def merge(documents: Iterable[Document]) -> Document:
+    """Merge the documents in order. None is changed, though the result shares parts with them."""
+    merged: Document = {}
+    for document in documents:
+        for key, value in document.items():
+            earlier = merged.get(key)
+            both_maps = isinstance(earlier, dict) and isinstance(value, dict)
+            merged[key] = merge([merged[key], value]) if both_maps else value
+    return merged

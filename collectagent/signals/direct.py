@@ -26,7 +26,7 @@ Keeper = Callable[[Signal], None]
 
 
 def make_ready(signals: Sequence[Signal], keep: Keeper | None) -> None:
-    """Before they are sent. A SUCCESS vouches for what its caller has written."""
+    """Prepare signals for sending. A SUCCESS vouches for what its caller has written."""
     if any(signal.success for signal in signals):
         sync_disks(Control())
     if keep:

@@ -50,7 +50,7 @@ class Handle(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The same for every form of one handle."""
+        """Every form of one handle has the same key."""
         return digest([self.url, self.queue, self.resource])
 
     @property
@@ -87,7 +87,7 @@ def wanted_by(settings: Settings, document: Document) -> dict[str, Any]:
 
 
 def parse(given: Any) -> Handle | None:
-    """None for what Heat gives when there is nothing to signal."""
+    """Read a handle, or give None for what Heat sends when there is nothing to signal."""
     if given in (None, "", {}):
         return None
     if isinstance(given, dict):

@@ -21,7 +21,7 @@ _STAND_IN = "https://agent.invalid/handle-{}"
 
 
 def listeners(given: Mapping[str, Any], instance: str) -> tuple[dict[str, Listener], str]:
-    """By their keys in the outbox; and what is wrong with one that cannot be read."""
+    """List the handles by their keys in the outbox, and say what is wrong with a bad one."""
     found, problem = {}, ""
     for place, written in given.items():
         try:
@@ -104,7 +104,7 @@ def failure(reason: str) -> Document:
 
 
 def is_failure(deployment: Deployment, result: Document) -> bool:
-    """As Heat judges it."""
+    """Judge a deployment's result as Heat does."""
     code = result.get("deploy_status_code")
     return bool(code and str(code) != "0") or any(
         name in result for name in _error_outputs(deployment)

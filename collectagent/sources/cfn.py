@@ -14,8 +14,7 @@ from collectagent.cloud.reply import Reply
 from collectagent.config.settings import Cfn, Credential, Settings
 from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata import paths
-from collectagent.metadata.document import Document, digest, digest_bytes, parse
-from collectagent.metadata.merge import merge
+from collectagent.metadata.document import Document, digest, digest_bytes, merge, parse
 from collectagent.sources.source import Answer, Keyring, Memo, Source
 from collectagent.system.cache import Cache
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError, DocumentError, Unavailable
-from collectagent.metadata.document import Document, digest, parse
-from collectagent.metadata.merge import merge
+from collectagent.metadata.document import Document, digest, merge, parse
 from collectagent.sources.source import Answer, Memo, Source
 from collectagent.system.files import explain, is_leftover, read_bounded, version_of
 from collectagent.system.trust import require_trusted

@@ -32,7 +32,7 @@ class Damaged(Exception):
 
 
 def content_of(sealed: bytes) -> Any:
-    """For bytes that are known to be sound."""
+    """Unseal bytes that are known to be sound."""
     return json.loads(sealed)["content"]
 
 

@@ -28,7 +28,7 @@ class Snapshots:
         return name if name and self.get(name) is not None else self._write(shared)
 
     def get(self, name: str, *, hold: bool = True) -> Document | None:
-        """None if it is lost. With `hold` it stays in memory, so callers must not change it."""
+        """Read a snapshot, or None if it is lost. With `hold` it is shared: do not change it."""
         version, known = self._cache.get(name, (None, None))
         if known is not None:
             if version != self._version(name):
@@ -43,7 +43,7 @@ class Snapshots:
         return document
 
     def has(self, name: str) -> bool:
-        """Without parsing it."""
+        """Say whether a snapshot is sound, without parsing it."""
         return (self.get(name) if name in self._cache else self._read(name)) is not None
 
     def text(self, document: Document) -> bytes:
@@ -53,7 +53,7 @@ class Snapshots:
         return data if data and digest_bytes(data) == name else canonical(document)
 
     def changes(self, old: str, new: str) -> list[Change] | None:
-        """None if either is lost. No name stands for no data."""
+        """Compare two snapshots, or give None if either is lost. No name stands for no data."""
         if old == new:
             return []
         if (found := self._changes.pop((old, new), None)) is None:

@@ -197,7 +197,7 @@ class Store:
         return self.directory / f"{kind}.pid"
 
     def remove_script(self, deployment: str) -> None:
-        """With the outputs that it wrote."""
+        """Remove a deployment's script, and the outputs that it wrote."""
         key = marker_key(deployment)
         with contextlib.suppress(OSError):
             for name in os.listdir(self.scripts) if self.disk.writable else ():

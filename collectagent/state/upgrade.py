@@ -36,7 +36,7 @@ def _state_from_1(old: Document) -> Document:
 
 
 def _good_from_1(old: Document, cursors: list[Document]) -> Document | None:
-    """So that the first change after an upgrade can be rolled back, and takes its turn."""
+    """Find a last good version, so that the first change takes its turn and can be undone."""
     if not old["snapshot"] or old["settled"] != old["snapshot"]:
         return None
     if any(cursor["status"] != "applied" for cursor in cursors):

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from collectagent.core.facts import Ending, Task
+from collectagent.core.records import HEALTH
 from collectagent.core.tasks import digest_in
 from collectagent.errors import StateError
 from collectagent.metadata.diff import Change, diff
 from collectagent.metadata.document import digest, digest_bytes
 from collectagent.signals import outbox
 from collectagent.state.logs import MOST_BYTES
+from collectagent.state.snapshots import Snapshots
 from collectagent.state.workspace import Workspace, workspace
 from collectagent.steps.launcher import Launcher, View
 from collectagent.steps.step import Step
@@ -134,3 +136,39 @@ class Hook(Step):
         if len(written) > MOST_OUTPUT:
             log.warning("%s: only the first 128 KiB of its output are sent", self.label)
         return written[:MOST_OUTPUT].decode(errors="replace")
+
+
+@dataclass
+class Health(Step):
+    """The health checks as one step. A run is one round, so polls and signals go on between."""
+
+    kind = HEALTH
+
+    checks: Sequence[Hook] = ()
+
+    @classmethod
+    def of(cls, checks: Sequence[Hook]) -> Health:
+        fingerprint = digest([[check.name, check.fingerprint] for check in checks])
+        return cls(fingerprint=fingerprint, watch=(), checks=checks)
+
+    def differs(self, old: str, new: str, snapshots: Snapshots) -> bool:
+        return False
+
+    def rehearse(self, task: Task, view: View, launcher: Launcher) -> Ending:
+        names = ", ".join(check.name for check in self.checks)
+        return Ending("applied", notes=[f"would run the health checks ({names})"])
+
+    def run(self, task: Task, view: View, launcher: Launcher) -> Ending:
+        printed, cannot_run = {}, any(check.fault for check in self.checks)
+        for check in self.checks:
+            timed = replace(check, env={"COLLECTAGENT_CHECK_SINCE": f"{task.since:.3f}"})
+            ending = check.refusal() if check.fault else timed.run(task, view, launcher)
+            printed[f"health check {check.name}"] = "".join(ending.printed.values())
+            if ending.status == "interrupted" or launcher.control.stopping:
+                return Ending("interrupted", "checks were cut short with the agent")
+            if ending.status not in ("applied", "rebooting"):
+                error = f"check {check.name} {ending.error}"
+                return Ending(
+                    "failed", error, ending.last_words, hopeless=cannot_run, printed=printed
+                )
+        return Ending("applied", printed=printed)

@@ -50,10 +50,10 @@ class Supervisor(Protocol):
     """What a running step may ask of the agent."""
 
     def context(self, *, confined: bool) -> Document:
-        """For commands that are called from inside the run."""
+        """Gather what a command needs when it is called from inside the run."""
 
     def handles(self) -> Sequence[Any]:
-        """Those that wait for the steps, as they were given."""
+        """List the handles that wait for the steps, as they were given."""
 
     def before_writing(self, images: Sequence[Rendered]) -> None:
         """Before files are replaced, with what a rollback would need of them."""

@@ -84,7 +84,7 @@ def _ends(result: Document) -> str:
 
 
 def find_hook(group: str, directories: tuple[Path, ...]) -> Path | None:
-    """None for cfn-init, which is built in for a server that lacks heat-agents' hook for it."""
+    """Find a group's hook. cfn-init gives None if it has none, since that one is built in."""
     name = re.sub(r"[^\w-]", "", group, flags=re.ASCII)
     first = os.environ.get("HEAT_CONFIG_HOOKS")
     searched = [*([Path(first).absolute()] if first else []), *directories]

@@ -42,7 +42,7 @@ class Step:
         raise NotImplementedError
 
     def rehearse(self, task: Task, view: View, launcher: Launcher) -> Ending:
-        """For a dry run: how it would end if all went well."""
+        """Say, for a dry run, how the step would end if all went well."""
         note = f"would run {self.label} ({self.why(task, launcher.store.snapshots)})"
         return Ending("applied", notes=[note], memo={"rehearsed": True})
 
@@ -74,7 +74,7 @@ class Step:
         )
 
     def refusal(self) -> Ending:
-        """For a step with a fault."""
+        """Give the ending of a step that has a fault, and so cannot run."""
         code = self.fault.exit_code if self.fault else Exit.HOOK_FAILED
         return Ending("failed", mask(f"cannot run: {self.fault}"), code=code)
 

@@ -48,7 +48,7 @@ def write_atomically(
 
 
 def append(path: Path, data: bytes, *, durable: bool) -> None:
-    """To a private file. A crash may leave any start of `data`."""
+    """Append to a private file. A crash may leave any start of `data`."""
     with naming(path):
         file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
@@ -151,7 +151,7 @@ def make_directory(path: Path, mode: int = 0o700) -> None:
 
 
 def make_directory_for(owner: tuple[int, int], path: Path, mode: int) -> None:
-    """In a parent that exists. It gets its name last, so that no crash leaves it the agent's."""
+    """Make it in a parent that exists. It is named last, so no crash leaves it the agent's."""
     with naming(path), partial_name(path) as partial:
         partial.mkdir(mode)
         directory = os.open(partial, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

@@ -222,7 +222,7 @@ class _Pipes:
 
     @contextlib.contextmanager
     def pumped_meanwhile(self) -> Iterator[None]:
-        """Or a full pipe would hold the child up while the caller is busy."""
+        """Pump on a thread, or a full pipe would hold the child up while the caller is busy."""
         done = threading.Event()
 
         def pump_until_done() -> None:

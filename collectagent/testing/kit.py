@@ -29,7 +29,8 @@ from collectagent.system import groups
 from collectagent.system.control import SYSTEMD_VARIABLES, Control
 from collectagent.system.files import make_directory, write_atomically
 from collectagent.system.log import Secrets, log, mask, secrets
-from collectagent.testing.kit_copies import copy_hooks, copy_templates
+from collectagent.templates.control_file import without_accounts
+from collectagent.templates.tree import CONTROL_SUFFIX
 from collectagent.testing.kit_results import HookResult, Result, Signal
 from collectagent.testing.kit_setup import KitSetup
 
@@ -198,7 +199,7 @@ class Kit:
 
 
 def _as_if_beside_a_service(store: Store, setup: KitSetup) -> None:
-    """Only then is a change watched."""
+    """Pretend that a service runs here, since only then is a change watched."""
     store.prepare()
     state = store.load()
     state.service, state.options = groups.own_signature(), setup.options()
@@ -229,7 +230,7 @@ class _Lines(logging.Handler):
 
 @contextlib.contextmanager
 def _capturing_log() -> Iterator[list[str]]:
-    """With no memory of an earlier test's secrets."""
+    """Collect the log's lines, and forget an earlier test's secrets."""
     handler, level = _Lines(), log.level
     log.setLevel(logging.INFO)
     own_log = mock.patch.multiple(log, handlers=[handler], propagate=False)
@@ -238,3 +239,30 @@ def _capturing_log() -> Iterator[list[str]]:
             yield handler.lines
     finally:
         log.setLevel(level)
+
+
+def copy_hooks(source: Path, directory: Path) -> None:
+    files = _tree(source, directory) if source.is_dir() else [(source, directory / source.name)]
+    for original, copy in files:
+        _put(original, copy, original.read_bytes())
+
+
+def copy_templates(source: Path, directory: Path) -> None:
+    """The server's users may not exist here, and only root could give them a file."""
+    for original, copy in _tree(source, directory):
+        data = original.read_bytes()
+        _put(original, copy, without_accounts(data) if copy.suffix == CONTROL_SUFFIX else data)
+
+
+def _tree(source: Path, directory: Path) -> Iterator[tuple[Path, Path]]:
+    for entry in source.iterdir():
+        if entry.is_dir():
+            yield from _tree(entry, directory / entry.name)
+        else:
+            yield entry, directory / entry.name
+
+
+def _put(original: Path, copy: Path, data: bytes) -> None:
+    """A missing run bit stays missing, as it would on a server."""
+    make_directory(copy.parent, 0o755)
+    write_atomically(copy, data, 0o755 if os.access(original, os.X_OK) else 0o644)

@@ -23,8 +23,8 @@ from collectagent.state.workspace import Workspace
 from collectagent.steps.hooks import Hook
 from collectagent.steps.launcher import Launcher, View
 from collectagent.system.process import Command
-from collectagent.testing.given import GivenSetup
 from collectagent.testing.kit_results import HookResult, HookRun
+from collectagent.testing.metadata_file import GivenSetup
 
 
 class KitSetup(GivenSetup):

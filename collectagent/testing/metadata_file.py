@@ -1,4 +1,4 @@
-"""A YAML or JSON file of metadata, for `--metadata` and for the sandbox."""
+"""Metadata in place of the stack's: a YAML or JSON file of it, and an agent that is given it."""
 
 from __future__ import annotations
 
@@ -10,10 +10,15 @@ from typing import Any
 
 import yaml
 
+from collectagent.agent.setup import Setup
+from collectagent.cloud.client import Cloud
+from collectagent.config.loader import Loader
+from collectagent.config.settings import Settings
 from collectagent.config.settings_file import repeats_too_much
-from collectagent.errors import ConfigError, DocumentError
+from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata import document
-from collectagent.metadata.document import MAX_DEPTH, TOO_DEEP
+from collectagent.metadata.document import MAX_DEPTH, TOO_DEEP, Document
+from collectagent.sources.source import Answer, Memo, Source
 from collectagent.system.files import explain, read_bounded
 
 _UNQUOTED = "unquoted"
@@ -125,3 +130,31 @@ def _unquoted(node: yaml.Node) -> Any:
 
 def _fault(node: yaml.Node, what: str, remedy: str) -> DocumentError:
     return DocumentError(f"has {what} at line {node.start_mark.line + 1}: {remedy}")
+
+
+class Given(Source):
+    name = "cfn"
+    remote = True
+
+    def __init__(self, metadata: Document) -> None:
+        self._metadata = metadata
+        self.is_silent = False
+
+    def fetch(self, memo: Memo) -> Answer:
+        if self.is_silent:
+            raise Unavailable("the stack does not answer")
+        return Answer(self._metadata)
+
+
+class GivenSetup(Setup):
+    def __init__(self, loader: Loader, metadata: Document) -> None:
+        super().__init__(loader)
+        self.stack = Given(metadata)
+
+    def sources(self, settings: Settings, cloud: Cloud) -> list[Source]:
+        """It has the place of the remote ones, or else of the boot data. The others still merge."""
+        found = super().sources(settings, cloud)
+        is_boot_data_kept = settings.heat_local.merge
+        gone = [s for s in found if s.remote or (s.name == "heat_local" and not is_boot_data_kept)]
+        place = found.index(gone[0]) if gone else int(is_boot_data_kept)
+        return [s for s in (*found[:place], self.stack, *found[place:]) if s not in gone]

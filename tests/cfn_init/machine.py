@@ -10,7 +10,7 @@ import pytest
 
 from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY, apply
 from collectagent.config.layers import from_person
-from collectagent.config.resolve import resolve
+from collectagent.config.loader import resolve
 from collectagent.system.control import Control
 from tests.fakes.messages import Reply
 

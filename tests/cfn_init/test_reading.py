@@ -4,7 +4,7 @@ import copy
 import pytest
 
 from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY, InitError, warnings_for
-from collectagent.cfn_init.config_sets import configs_in
+from collectagent.cfn_init.engine import configs_in
 from collectagent.cfn_init.reading import Entry
 
 

@@ -5,9 +5,9 @@ import socket
 import ssl
 
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.route import Route
+from collectagent.cloud.http import Route
 from collectagent.config.layers import from_person
-from collectagent.config.resolve import resolve
+from collectagent.config.loader import resolve
 from collectagent.core.records import Signal
 from collectagent.errors import AgentError
 from collectagent.signals.courier import Courier

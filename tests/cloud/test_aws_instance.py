@@ -4,7 +4,7 @@ import pytest
 
 from collectagent.cloud.aws_instance import _address
 from collectagent.config.layers import from_person
-from collectagent.config.resolve import resolve
+from collectagent.config.loader import resolve
 from collectagent.errors import ConfigError
 
 ENDPOINT = "AWS_EC2_METADATA_SERVICE_ENDPOINT"

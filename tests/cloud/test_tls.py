@@ -4,10 +4,9 @@ import shutil
 import pytest
 import trustme
 
-from collectagent.cloud.http import Call, Http
-from collectagent.cloud.route import Route
+from collectagent.cloud.http import Call, Http, Route
 from collectagent.config.layers import from_metadata
-from collectagent.config.resolve import resolve
+from collectagent.config.loader import resolve
 from collectagent.errors import Unavailable
 from tests.cloud.guest import EVERY_TRANSPORT, METADATA, Guest, serving
 from tests.fakes import Sandbox

@@ -1,7 +1,7 @@
 import re
 
 from collectagent.config.layers import READERS, SHARED
-from collectagent.config.resolve import active_sources, resolve
+from collectagent.config.loader import active_sources, resolve
 from collectagent.config.settings import Settings, defaults
 from tests.config import reference
 

@@ -5,8 +5,7 @@ import os
 
 import pytest
 
-from collectagent.config.loader import Loader
-from collectagent.config.resolve import resolve
+from collectagent.config.loader import Loader, resolve
 from collectagent.errors import ConfigError
 
 CLEAN = """\

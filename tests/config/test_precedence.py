@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from collectagent.config import layers
-from collectagent.config.loader import Loader
-from collectagent.config.resolve import active_sources, resolve
+from collectagent.config.loader import Loader, active_sources, resolve
 from collectagent.errors import ConfigError
 from collectagent.system.log import log
 

@@ -1,8 +1,7 @@
 from hypothesis import given
 
 from collectagent.metadata.deployments import with_configs
-from collectagent.metadata.document import canonical
-from collectagent.metadata.merge import merge
+from collectagent.metadata.document import canonical, merge
 from tests.metadata.strategies import documents, leaves, seeded
 
 

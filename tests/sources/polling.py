@@ -4,7 +4,7 @@ import json
 
 from collectagent.cloud.client import Cloud
 from collectagent.config.layers import from_metadata
-from collectagent.config.resolve import resolve
+from collectagent.config.loader import resolve
 from collectagent.sources.catalog import make_source
 
 

@@ -9,8 +9,7 @@ from typing import Any
 from collectagent.cloud.aws_regions import region_in
 from collectagent.config import layers
 from collectagent.config.layers import Layer
-from collectagent.config.loader import Loader, hint_layer
-from collectagent.config.resolve import resolve
+from collectagent.config.loader import Loader, hint_layer, resolve
 from collectagent.config.settings import Settings
 from collectagent.errors import ConfigError
 from collectagent.system.host import system_path

@@ -56,7 +56,7 @@ class Action(NamedTuple):
 
     @property
     def key(self) -> str:
-        """As in metadata_db.json."""
+        """The real tool's metadata_db.json knows the action by this."""
         return f"{self.name}|{self.place.written}"
 
 
@@ -174,7 +174,7 @@ def _sections(files: Iterable[Path]) -> dict[str, Mapping[str, str]]:
 
 
 def _warn_of_slips(files: Iterable[Path]) -> None:
-    """Of the lines that the real tools take in silence, though not as they were meant."""
+    """Warn of the lines that the real tools take in silence, though not as they were meant."""
     texts = {path: _lines(path) for path in files}
     lines = (line for text in texts.values() for line in text)
     used = {_normal(name) for line in lines for name in _REFERENCE.findall(line)}

@@ -9,9 +9,9 @@ import shlex
 from collections.abc import Collection
 from typing import Any
 
-from collectagent.compat.cfn import heat_cache, hup_services
+from collectagent.compat.cfn import heat_cache
 from collectagent.compat.cfn.hup_files import Action
-from collectagent.compat.cfn.hup_paths import plain_time
+from collectagent.compat.cfn.hup_paths import plain_time, service_command
 from collectagent.compat.cfn.options import IN_ACTION
 from collectagent.compat.setup import without_not_ready
 from collectagent.config.settings import Settings
@@ -131,7 +131,7 @@ class RestartHook(HupHook):
             return super().command(task, view, launcher, space)
         command = Hook.command(self, task, view, launcher, space)
         names = view.document[self._action.key]["stopped"]
-        starts = (f"{shlex.join(hup_services.command('start', n))} || status=$?" for n in names)
+        starts = (f"{shlex.join(service_command('start', n))} || status=$?" for n in names)
         return command._replace(
             argv=("/bin/sh", "-c", "; ".join(["status=0", *starts, "exit $status"]))
         )

@@ -19,7 +19,7 @@ def split_quoted(text: str) -> Keys:
 
 
 def value_at(value: Any, keys: Keys) -> Any:
-    """None if it is absent. Unlike the real tools, this takes 0, false and "" for values."""
+    """Find a value, or None. Unlike the real tools, this takes 0, false and "" for values."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

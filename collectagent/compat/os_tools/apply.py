@@ -13,8 +13,7 @@ from collectagent import __version__, templates
 from collectagent.compat.os_tools import logs
 from collectagent.compat.os_tools.cache import read_value
 from collectagent.errors import AgentError, ConfigError
-from collectagent.metadata.document import Document, as_text
-from collectagent.metadata.merge import merge
+from collectagent.metadata.document import Document, as_text, merge
 from collectagent.system.control import Control
 from collectagent.system.host import system_path
 from collectagent.system.log import log, secrets, set_up
@@ -159,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _find(document: Document, key: str) -> Any:
-    """None if it is missing or null. No dot can be escaped, and -1 is a list's last item."""
+    """Find a value, or None. No dot can be escaped, and -1 is a list's last item."""
     value: Any = document
     for part in key.split("."):
         try:

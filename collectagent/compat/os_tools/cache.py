@@ -1,21 +1,92 @@
-"""os-collect-config's cache directory: what scripts read, and what the original resumes from."""
+"""What os-collect-config hands its command: a list of named documents, in a cache directory."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from collectagent.compat.os_tools.entries import LIST_KEY, Entry
+from collectagent.config.settings import BLOCK
 from collectagent.errors import ConfigError, DocumentError
-from collectagent.metadata.document import parse
+from collectagent.metadata.deployments import METADATA_GROUPS, UNGROUPED
+from collectagent.metadata.document import Document, digest, merge, parse
 from collectagent.system import files
 from collectagent.system.files import explain, read_bounded
 from collectagent.system.trust import require_trusted
 
+LIST_KEY = "os_config_files"
+_LONGEST_KEY = 200  # In bytes. A file's name has 255, and needs room for its endings.
+_UNSAFE = re.compile("[/:\x00-\x1f\x7f\ud800-\udfff]")
 LATEST, FIRST, APPLIED = ".json", ".json.orig", ".json.last"
+
+
+class Entry(NamedTuple):
+    key: str
+    value: Any  # With its keys in the order served, in which templates print maps.
+
+
+class Exploded(dict[str, Any]):
+    """One source's answer merged, as the cycle wants it, and still in pieces for the command."""
+
+    entries: Sequence[Entry]
+
+
+def pack(served: Sequence[Entry], deployment_keys: Sequence[str] = ()) -> Document:
+    """As text, because a snapshot sorts keys."""
+    return {"served": json.dumps(served), "deployment_keys": list(deployment_keys)}
+
+
+def unpack(packed: Document) -> Exploded:
+    entries = []
+    for key, value in json.loads(packed.get("served", "[]")):
+        entries += [Entry(key, value), *_configs(value, packed["deployment_keys"])]
+    exploded = Exploded(_merged(entries))
+    exploded.entries = entries
+    return exploded
+
+
+def listed(documents: Mapping[str, Document]) -> list[Entry]:
+    """The entries of all the sources in order, with keys that are safe and distinct."""
+    own = {source for source in documents if source != "local"}
+    taken = {LIST_KEY, "ec2", *own}
+    found = []
+    for source, document in documents.items():
+        assert isinstance(document, Exploded)
+        for position, (name, value) in enumerate(document.entries):
+            key = name if source in own and position == 0 else _free_key(name, taken)
+            taken.add(key)
+            found.append(Entry(key, value))
+    return found
+
+
+def compose(entries: Sequence[Entry]) -> Document:
+    """The digests make a change count even where a later file hides it: scripts read any file."""
+    digests = [[entry.key, digest(entry.value)] for entry in entries]
+    return merge([_merged(entries), {BLOCK: {"cache_files": digests}}])
+
+
+def _merged(entries: Iterable[Entry]) -> Document:
+    return merge(entry.value for entry in entries if isinstance(entry.value, dict))
+
+
+def _configs(document: Any, deployment_keys: Sequence[str]) -> Iterator[Entry]:
+    for key in deployment_keys:
+        items = document.get(key)
+        for item in items if isinstance(items, list) else ():
+            complete = isinstance(item, dict) and "name" in item and "config" in item
+            if complete and item.get("group", UNGROUPED) in METADATA_GROUPS:
+                yield Entry(str(item["name"]), item["config"])
+
+
+def _free_key(name: str, taken: set[str]) -> str:
+    safe = _UNSAFE.sub("_", name).encode()[:_LONGEST_KEY].decode(errors="ignore")
+    if safe == name and name not in taken:
+        return name
+    key = f"{safe}-{digest(name)[:8]}"
+    return f"{key}-{len(taken)}" if key in taken else key
 
 
 class Cache:
@@ -26,7 +97,7 @@ class Cache:
         return self.directory / f"{key}{ending}"
 
     def keys(self) -> list[str]:
-        """Those that the command was last given. Only a file of this directory can be one."""
+        """List the keys that the command was last given, which name files of this directory."""
         names = self._read(self.path(LIST_KEY), [])
         paths = [Path(str(name)) for name in names] if isinstance(names, list) else []
         return [path.stem for path in paths if path.suffix == LATEST]
@@ -37,7 +108,7 @@ class Cache:
         )
 
     def entries(self, keys: Sequence[str], ending: str) -> list[Entry]:
-        """Without those that are missing or damaged."""
+        """Read the entries, leaving out those that are missing or damaged."""
         found = (Entry(key, self._read(self.path(key, ending), _MISSING)) for key in keys)
         return [entry for entry in found if entry.value is not _MISSING]
 

@@ -10,7 +10,7 @@ from collectagent.agent.collect import Collector, NoSource, explain
 from collectagent.agent.cycle import Agent, Mode
 from collectagent.agent.run import converge, serve
 from collectagent.cloud.client import Cloud
-from collectagent.compat.os_tools import collectors, entries, logs
+from collectagent.compat.os_tools import cache, collectors, logs
 from collectagent.compat.os_tools.cache import Cache
 from collectagent.compat.os_tools.command import ChangeCommand
 from collectagent.compat.os_tools.configuration import Configuration
@@ -60,10 +60,10 @@ class OsSetup(DropInSetup):
         return self._made[1]
 
     def expand(self, document: Document) -> Document:
-        return entries.unpack(document)
+        return cache.unpack(document)
 
     def compose(self, documents: Mapping[str, Document]) -> Document:
-        return entries.compose(entries.listed(documents))
+        return cache.compose(cache.listed(documents))
 
     def hooks(self, settings: Settings) -> Sequence[ChangeCommand]:
         if not self.command or self._command_is_for is not settings:
@@ -129,7 +129,7 @@ def _one_pass(setup: OsSetup, control: Control, *, force: bool) -> int:
     return 0 if status in (Exit.UNAVAILABLE, Exit.NOT_READY) else status
 
 
-def _look(setup: OsSetup) -> list[entries.Entry]:
+def _look(setup: OsSetup) -> list[cache.Entry]:
     """What answers now. Nothing is stored, and no queue is emptied."""
     collector = Collector(setup, Store(setup.local.state_dir, writable=False), Cloud())
     documents = {}
@@ -143,7 +143,7 @@ def _look(setup: OsSetup) -> list[entries.Entry]:
             documents[source.name] = setup.expand(source.fetch({}).document or {})
         except Unavailable as error:
             log.warning("%s: %s", source.name, explain(error, source, settings))
-    return entries.listed(documents)
+    return cache.listed(documents)
 
 
 def _set_up_log(configuration: Configuration) -> None:

@@ -9,8 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from collectagent.compat.os_tools.cache import LATEST, Cache, read_value
-from collectagent.compat.os_tools.entries import Entry, pack
+from collectagent.compat.os_tools.cache import LATEST, Cache, Entry, pack, read_value
 from collectagent.config.settings import BLOCK
 from collectagent.errors import ConfigError
 from collectagent.metadata import paths

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
-from collectagent.compat.os_tools import entries
+from collectagent.compat.os_tools import cache
 from collectagent.compat.os_tools.cache import APPLIED, Cache
 from collectagent.compat.setup import without_not_ready
 from collectagent.config.settings import REMOTE_SOURCES, Settings
@@ -46,10 +46,10 @@ class ChangeCommand(Hook):
 
     def inherited(self, view: View) -> Document | None:
         """The original's list lacks a source that was down, so the keys are taken from the view."""
-        keys = [entry.key for entry in entries.listed(view.documents)]
+        keys = [entry.key for entry in cache.listed(view.documents)]
         lost = set(REMOTE_SOURCES) & set(self._cache.keys()) - set(keys)
         applied = self._cache.entries(keys, APPLIED)
-        return entries.compose(applied) if applied and not lost else None
+        return cache.compose(applied) if applied and not lost else None
 
     def facts(
         self, cursor: Cursor, newest: View, offered: Collection[str], snapshots: Snapshots
@@ -58,7 +58,7 @@ class ChangeCommand(Hook):
         is_due = newest.snapshot in facts.behind or cursor.fingerprint != self.fingerprint
         if not is_due or cursor.attempted or cursor.asked:
             return facts
-        keys = [entry.key for entry in entries.listed(newest.documents)]
+        keys = [entry.key for entry in cache.listed(newest.documents)]
         if not cursor.applied:
             return facts._replace(waits_for="" if keys else "any metadata")
         is_done = keys == self._cache.keys() and digest(self.inherited(newest)) == newest.snapshot
@@ -77,7 +77,7 @@ class ChangeCommand(Hook):
 
     def command(self, task: Task, view: View, launcher: Launcher, space: Workspace) -> Command:
         command = super().command(task, view, launcher, space)
-        listed = entries.listed(view.documents)
+        listed = cache.listed(view.documents)
         try:
             self._cache.store(listed)
         except OSError as error:
@@ -92,7 +92,7 @@ class ChangeCommand(Hook):
         return command._replace(env=env, cwd=None, stdin=None)
 
     def _update_cache(self, result: Result, view: View) -> None:
-        listed = entries.listed(view.documents)
+        listed = cache.listed(view.documents)
         moved_on = tuple(self._collectors_now()) != view.settings.collectors
         try:
             self._cache.store(listed)  # A script may have edited them, and others read them later.

@@ -173,6 +173,6 @@ def _allowed(names: list[str]) -> set[str]:
 
 
 def _number(script: Path) -> Decimal:
-    """As `sort -n` reads a name."""
+    """Read a script's name as `sort -n` does."""
     match = _LEADING_NUMBER.match(script.name)
     return Decimal(match.group() if match else 0)

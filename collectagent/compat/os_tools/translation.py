@@ -9,8 +9,7 @@ from collectagent.compat.os_tools.configuration import Configuration, files_read
 from collectagent.compat.os_tools.options import CACHEDIR, Argument
 from collectagent.config import layers, values
 from collectagent.config.layers import READERS, Layer
-from collectagent.config.loader import Loader, hint_layer
-from collectagent.config.resolve import active_sources, resolve
+from collectagent.config.loader import Loader, active_sources, hint_layer, resolve
 from collectagent.config.settings import REMOTE_SOURCES, Settings
 from collectagent.errors import ConfigError
 from collectagent.metadata.document import Document

@@ -1,12 +1,12 @@
 """From the sources' answers to the names and contents of the cache's files."""
 
-from collectagent.compat.os_tools import entries
-from collectagent.compat.os_tools.entries import Entry
+from collectagent.compat.os_tools import cache
+from collectagent.compat.os_tools.cache import Entry
 
 
 def exploded(deployments, source="cfn"):
-    packed = entries.pack([Entry(source, {"deployments": deployments})], ["deployments"])
-    return entries.listed({source: entries.unpack(packed)})
+    packed = cache.pack([Entry(source, {"deployments": deployments})], ["deployments"])
+    return cache.listed({source: cache.unpack(packed)})
 
 
 def test_only_the_metadata_groups_are_exploded():
@@ -14,7 +14,7 @@ def test_only_the_metadata_groups_are_exploded():
     listed = [{"name": name, "group": group, "config": {name: 1}} for name, group in groups.items()]
     found = exploded([*listed, {"name": "d", "config": ""}, {"name": "e"}, {"config": {}}, 5])
     assert found[1:] == [("b", {"b": 1}), ("c", {"c": 1}), ("d", "")]
-    assert {"b", "c", "deployments"} == entries.compose(found).keys() - {"os-collect-config"}
+    assert {"b", "c", "deployments"} == cache.compose(found).keys() - {"os-collect-config"}
 
 
 def test_deployments_that_are_not_a_list_are_passed_over():
