@@ -269,12 +269,7 @@ def simulated(servers):
 
 def _plain_fleet(servers, settings):
     """Services with a drain hook and a health check, in one group, that meet no fault."""
-    fleet = simulator.Fleet(1)
-    fleet.agents, fleet.named, fleet._once = [], {}, False
-    fleet.has_checks, fleet.has_init, fleet.rolls_back = True, False, True
-    fleet.drains, fleet.policy = ("10-drain",), Policy()
-    fleet.group = {"group": "web", "etcd": ["e"], "s3": "", "at_once": 1}
-    fleet.group["fail_after"] = settings.rollout.fail_after
-    for _ in range(servers):
-        fleet.add_server()
-    return fleet
+    group = {"group": "web", "etcd": ["e"], "s3": "", "at_once": 1}
+    group["fail_after"] = settings.rollout.fail_after
+    steps = {"has_checks": True, "has_init": False, "drains": ("10-drain",)}
+    return simulator.Fleet(1, size=servers, once=False, policy=Policy(), group=group, **steps)

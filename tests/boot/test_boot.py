@@ -37,6 +37,7 @@ systemctl reload collectagent
 sleep 10
 {SET_UP}"""
 FIRST_SCRIPT = "echo ran >> /srv/deployed; cat /srv/needed"
+DRAINED = "/etc/collectagent.drained"
 BOOTED = "test -e /run/cloud-init/result.json"
 
 
@@ -179,6 +180,25 @@ def test_a_power_cut_just_after_success_loses_no_work(server):
     server.settle()
     assert server.run("cat /srv/revision") == revision
     assert server.reasons(revision) == ["change"]
+
+
+def test_a_power_cut_between_drain_and_rejoin_brings_the_server_back_into_its_pool(server):
+    server.run("""
+        rm -f /srv/hanging
+        printf 'drain 1s\\nrejoin 1s\\n' > /etc/collectagent/drain.conf
+        collectagent install-service --hook drain
+        sync
+    """)
+    server.revise("hang")
+    server.machine.wait_for(f"test -e /srv/hanging && test -e {DRAINED}")
+    server.machine.cut_power()
+    assert server.stack.status == "UPDATE_IN_PROGRESS"
+    server.machine.start()
+    server.updated()
+    server.run(f"test ! -e {DRAINED}")
+    assert server.run("cat /srv/revision") == "hang"
+    history = server.run("collectagent history -n 3; rm /etc/collectagent/hooks.d/10-drain")
+    assert history.rindex("10-drain (rejoin): applied") > history.rindex("50-app (retry): applied")
 
 
 def test_a_clone_without_boot_data_keeps_out_of_the_originals_stack(rig, original):
