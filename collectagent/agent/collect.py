@@ -11,8 +11,8 @@ from typing import NamedTuple
 from collectagent.agent.identity import has_foreign_boot_data
 from collectagent.agent.setup import Setup
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Route
 from collectagent.cloud.reply import Refusal
+from collectagent.cloud.route import Route
 from collectagent.config.settings import BLOCK, Settings
 from collectagent.core.records import Reading, State
 from collectagent.errors import AgentError, ConfigError, Unavailable

@@ -16,7 +16,7 @@ from collectagent.agent.collect import Collector
 from collectagent.agent.observe import Observer, rollout_of
 from collectagent.agent.setup import Setup
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Route
+from collectagent.cloud.route import Route
 from collectagent.core.actions import Deliver, Effect, Forget, Mark, Note, Post, Save, Withdraw
 from collectagent.core.facts import Arrival, Ending, Facts, Job, Mode, Task
 from collectagent.core.records import UNDO, Marker, Moment, Signal, State, marker_key, result_key

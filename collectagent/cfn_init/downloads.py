@@ -24,8 +24,9 @@ from collectagent.cloud.aws_instance import Instance
 from collectagent.cloud.aws_regions import bucket_of, in_region, region_named_by
 from collectagent.cloud.aws_signers import Keys, Role
 from collectagent.cloud.connections import MOST_THREADS
-from collectagent.cloud.http import REDIRECTS, Call, Http, Route, host_of, http_time
+from collectagent.cloud.http import REDIRECTS, Call, Http, host_of, http_time
 from collectagent.cloud.reply import Refusal, Reply
+from collectagent.cloud.route import Route
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError, ConfigError, Unavailable
 from collectagent.system.control import Control

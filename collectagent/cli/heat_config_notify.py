@@ -14,7 +14,7 @@ from collectagent.agent.setup import Setup
 from collectagent.cli import options
 from collectagent.cli.signal import PATIENCE, report
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Route
+from collectagent.cloud.route import Route
 from collectagent.config.settings import Settings
 from collectagent.errors import AgentError, DocumentError, Exit
 from collectagent.metadata.deployments import Deployment, listed_in

@@ -13,7 +13,7 @@ from collectagent.agent.setup import Setup
 from collectagent.cli import display, options
 from collectagent.cli.options import UsageError
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Route
+from collectagent.cloud.route import Route
 from collectagent.config.settings import Settings
 from collectagent.core.records import BY_HAND, Signal
 from collectagent.errors import AgentError, ConfigError, Exit

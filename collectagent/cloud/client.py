@@ -8,8 +8,9 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from collectagent.cloud.http import Call, Http, Route
+from collectagent.cloud.http import Call, Http
 from collectagent.cloud.reply import Reply
+from collectagent.cloud.route import Route
 from collectagent.config.settings import Credential
 from collectagent.errors import Unavailable
 from collectagent.system.control import Control

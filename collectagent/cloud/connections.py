@@ -22,7 +22,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import InsecureRequestWarning
 
-from collectagent.cloud.http import Route
+from collectagent.cloud.route import Route
 from collectagent.errors import ConfigError
 
 MOST_THREADS = 16  # That share an adapter, and each keep a connection to the same host.

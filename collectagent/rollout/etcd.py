@@ -17,8 +17,9 @@ from urllib.parse import quote
 
 import tenacity
 
-from collectagent.cloud.http import Call, Http, Route
+from collectagent.cloud.http import Call, Http
 from collectagent.cloud.reply import Reply
+from collectagent.cloud.route import Route
 from collectagent.config.settings import Rollout
 from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata.document import Document, canonical, parse

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collectagent.cloud.http import Http, Route
+from collectagent.cloud.http import Http
+from collectagent.cloud.route import Route
 from collectagent.config.settings import Rollout, Settings
 from collectagent.errors import Unavailable
 from collectagent.rollout.etcd import EtcdLock

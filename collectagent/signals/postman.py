@@ -18,8 +18,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Route, host_of
+from collectagent.cloud.http import host_of
 from collectagent.cloud.reply import Refusal
+from collectagent.cloud.route import Route
 from collectagent.config.settings import Settings
 from collectagent.core.records import Signal, marker_key
 from collectagent.core.tasks import back_off

@@ -5,7 +5,7 @@ import socket
 import ssl
 
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Route
+from collectagent.cloud.route import Route
 from collectagent.config.layers import from_person
 from collectagent.config.loader import resolve
 from collectagent.core.records import Signal

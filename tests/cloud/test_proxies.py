@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from collectagent.cloud.http import Route
+from collectagent.cloud.route import Route
 from tests.cloud.guest import EVERY_TRANSPORT, METADATA, Guest, has_ipv6
 from tests.cloud.proxy import Proxy
 from tests.fakes import Sandbox

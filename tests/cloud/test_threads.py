@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from collectagent.cloud.http import Call, Http, Route
+from collectagent.cloud.http import Call, Http
+from collectagent.cloud.route import Route
 from collectagent.errors import Unavailable
 from collectagent.metadata.document import MAX_BYTES
 from collectagent.system.control import Control

@@ -4,7 +4,8 @@ import shutil
 import pytest
 import trustme
 
-from collectagent.cloud.http import Call, Http, Route
+from collectagent.cloud.http import Call, Http
+from collectagent.cloud.route import Route
 from collectagent.config.layers import from_metadata
 from collectagent.config.loader import resolve
 from collectagent.errors import Unavailable

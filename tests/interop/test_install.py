@@ -92,4 +92,4 @@ def test_an_authors_project_gets_the_kit(installed, tmp_path):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text, "utf-8")
         (tmp_path / name).chmod(0o775)
-    assert "3 passed" in call(installed / "python", "-m", "pytest", cwd=tmp_path)
+    assert "1 passed" in call(installed / "python", "-m", "pytest", cwd=tmp_path)

@@ -1,12 +1,16 @@
 """The Heat example with etcd in place of Heat's batches: every server is offered each update."""
 
 import json
+import time
 
 from tests.interop.cloud import eventually
 from tests.interop.etcd import Cluster
 from tests.interop.web import REAL_PACE, page
 
 BATCHES = "    update_policy:\n      rolling_update: {max_batch_size: 1}\n"
+HELD_BACK = "failed with status 1: this server is held back"
+# Heat can hang if a deployment ends in the seconds in which a newer update is trying to lock it.
+HEATS_RETRIES = 8
 SETTING = "                cfn_init: {enabled: true}\n"
 
 
@@ -23,19 +27,46 @@ def test_the_group_remembers_a_rejected_version(new_web, tmp_path):
         def have_tried(socket):
             return [name for name in web.servers if socket in web.run(name, *errors)]
 
+        def said(words):
+            return sum(web.log(name).count(words) for name in web.servers)
+
+        def signal_agent(name, signal):
+            pid = web.run(name, "systemctl", "show", "--value", "-pMainPID", "collectagent")
+            web.run(name, "sh", "-c", f"kill -{signal} {int(pid)}")
+
+        def halt(socket):
+            before = said(HELD_BACK)
+            outcome = web.update("gives 502", site=gives_502(socket))
+            web.assert_stopped(outcome, "answered 502", serving="first")
+            eventually(lambda: said(HELD_BACK) == before + 2, "the others to say why they wait")
+            return outcome
+
+        def freeze_the_others_until_the_slot_is_free():
+            [first] = eventually(lambda: have_tried("/run/two"), "the first try")
+            freed, others = said("freed its slot"), set(web.servers) - {first}
+            for name in others:
+                signal_agent(name, "STOP")
+            eventually(lambda: said("freed its slot") > freed, "Heat's rollback to reach it")
+            time.sleep(HEATS_RETRIES)
+            for name in others:
+                signal_agent(name, "CONT")
+
         errors = "cat", "/var/log/nginx/error.log"
-        halted = web.update("gives 502", site=gives_502("one"))
-        web.assert_stopped(halted, "answered 502", serving="first")
+        halted = halt("one")
         web.assert_completed(web.update("its revert", site=page("first")), serving="first", tried=0)
         assert have_tried("/run/one") == halted.tried
 
-        undone = web.update("Heat's own rollback", site=gives_502("two"), rolls_back=True)
+        undone = web.update(
+            "Heat's own rollback",
+            site=gives_502("two"),
+            rolls_back=True,
+            meanwhile=freeze_the_others_until_the_slot_is_free,
+        )
         assert (undone.status, undone.failed_requests) == ("ROLLBACK_COMPLETE", 0), undone
         web.assert_all_serve("first")
         assert len(undone.tried) == 1 and have_tried("/run/two") == undone.tried
 
-        halted = web.update("gives 502", site=gives_502("three"))
-        web.assert_stopped(halted, "answered 502", serving="first")
+        halted = halt("three")
         grown = web.update("a server added meanwhile", count=4, meanwhile=lambda: web.boot(4))
         assert (grown.status, grown.failed_requests) == ("UPDATE_FAILED", 0), grown
         added = web.servers[3]

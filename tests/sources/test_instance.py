@@ -6,7 +6,7 @@ import os
 import pytest
 
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Route
+from collectagent.cloud.route import Route
 from collectagent.config.settings import InstanceData
 from collectagent.errors import Unavailable
 from collectagent.sources.instance import Ec2Source, NovaSource

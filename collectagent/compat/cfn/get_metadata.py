@@ -10,8 +10,8 @@ from typing import Any
 import tenacity
 
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Route
 from collectagent.cloud.reply import Refusal
+from collectagent.cloud.route import Route
 from collectagent.compat.cfn import heat_cache, keys, options
 from collectagent.compat.cfn.connection import Connection
 from collectagent.config.loader import read_boot_data

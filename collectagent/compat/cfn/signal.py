@@ -13,7 +13,7 @@ import tenacity
 from collectagent.agent import identity, inside
 from collectagent.cloud.aws_instance import Instance
 from collectagent.cloud.client import Cloud
-from collectagent.cloud.http import Route
+from collectagent.cloud.route import Route
 from collectagent.compat.cfn import options
 from collectagent.compat.cfn.connection import HUP_STATE, Connection
 from collectagent.config.settings import Settings
