@@ -20,7 +20,7 @@ import urllib3
 from collectagent import __version__
 from collectagent.cloud.connections import Adapter, deadline
 from collectagent.cloud.reply import Reply
-from collectagent.cloud.route import Route as Route
+from collectagent.cloud.route import Route
 from collectagent.errors import Unavailable
 from collectagent.metadata.document import MAX_BYTES, TOO_BIG
 from collectagent.system.control import Control

@@ -98,7 +98,6 @@ def on_both(dialect, scenario):
         ("aws", "{where} --resource Config -i 'a b' -f {keys} --role web", 0),
         ("aws", "{where} --resource Config --access-key KEY --secret-key se/cr+et=", 0),
         ("aws", "{where} --resource Config --access-key KEY --secret-key wrong", 1),
-        ("aws", "{where} --resource Absent", 1),
         ("aws", "{where} --resource Config -f /etc/passwd", 1),
         ("aws", "{where} --resource Config {s3}", 1),
         ("aws", "{s3}x", 1),

@@ -70,6 +70,7 @@ class OsSetup(DropInSetup):
             text = self.loader.configuration["command"]
             caches = self._cache("cachedir"), self._cache("backup_cachedir")
             self.command = ChangeCommand(text, settings, *caches, self._after_command)
+            self.command.is_forced = self.loader.configuration["force"]
             self._command_is_for = settings
         return [self.command]
 

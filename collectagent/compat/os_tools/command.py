@@ -39,6 +39,7 @@ class ChangeCommand(Hook):
         argv = ["/bin/sh", "-c", text]
         super().__init__("command", argv=argv, timeout=settings.hook_timeout)
         self.result: Result | None = None  # Of its last run.
+        self.is_forced = False
         self._cache = cache
         self._backup = backup
         self._collectors_now = collectors_now
@@ -56,7 +57,7 @@ class ChangeCommand(Hook):
     ) -> StepFacts:
         facts = super().facts(cursor, newest, offered, snapshots)
         is_due = newest.snapshot in facts.behind or cursor.fingerprint != self.fingerprint
-        if not is_due or cursor.attempted or cursor.asked:
+        if not is_due or cursor.attempted or self.is_forced:
             return facts
         keys = [entry.key for entry in cache.listed(newest.documents)]
         if not cursor.applied:
