@@ -155,5 +155,5 @@ class _Parser(mustache._Parser):
 class _Escaped(NamedTuple):
     variable: Any
 
-    def _with_context(self, engine: mustache.Engine, scopes: Any) -> str:
+    def render(self, engine: mustache.Engine, scopes: Any) -> str:
         return html.escape(self.variable.render(engine, scopes), quote=False).replace('"', "&quot;")
