@@ -12,7 +12,7 @@ from optparse import OptionParser, Values
 from pathlib import Path
 
 from collectagent.cfn_init import INIT_KEY, InitError, apply, memory, warnings_for
-from collectagent.compat.cfn import get_metadata, heat_cache, init_handover, logs, options
+from collectagent.compat.cfn import heat_cache, init_handover, logs, options
 from collectagent.compat.cfn.connection import Connection
 from collectagent.config import values
 from collectagent.config.settings import Settings
@@ -130,6 +130,9 @@ def _read_input(given: Values, inputs: list[str]) -> Document:
 
 
 def _from_stack(connection: Connection, given: Values) -> Document:
+    # Importing the HTTP libraries takes longer than applying a file does.
+    from collectagent.compat.cfn import get_metadata
+
     stored = get_metadata.is_stored(connection, given)
     if not (stored or (given.stack and given.resource)):
         raise ConfigError("You must specify a stack name and logical resource id, or a file")
