@@ -133,7 +133,7 @@ Resources:
                 stack_name: ${AWS::StackName}
                 path: Group.Metadata
               cfn_init: {enabled: true}
-              completion: {resource: Group}
+              completion: {resource: Group, fail_after: 0}
               rollout:
                 group: web
                 s3: https://${Locks.RegionalDomainName}

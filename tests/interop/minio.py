@@ -15,7 +15,7 @@ from collectagent.errors import Unavailable
 from tests.harness import eventually
 from tests.interop.installing import CACHE, install_once
 
-KEYS = {"access_key_id": "collectagent", "secret_access_key": "a-secret-for-minio"}
+KEYS = {"access_key_id": "minio-tester", "secret_access_key": "a-secret-for-minio"}
 
 
 class Minio(NamedTuple):

@@ -32,8 +32,8 @@ def test_template_in_the_usual_aws_shape_creates_and_updates(cloud, new_guest):
     guest = new_guest()
     stack = cloud.create("cfn-tools.yaml", Root=str(guest.root), Interval="1s")
     with booted(guest) as systemd:
-        stack.boot_metadata("Config")
-        stack.boot_metadata("Handle")
+        for resource in ("Config", "Handle", "Key"):
+            stack.boot_metadata(resource)
         systemd.inside("bash", guest.write("/user-data", stack.show()["outputs"]["UserData"]))
         stack.outputs("CREATE_COMPLETE")
         await_served(guest, "hello")

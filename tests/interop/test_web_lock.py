@@ -18,7 +18,7 @@ def gives_502(socket):
     return f"proxy_pass http://unix:/run/{socket};"
 
 
-def test_the_group_remembers_a_rejected_version(new_web, tmp_path):
+def test_the_group_remembers_a_rejected_version(cloud, new_web, tmp_path):
     with Cluster(tmp_path) as etcd:
         lock = f"                rollout: {json.dumps({'group': 'web', **etcd.settings})}\n"
         watch = [] if REAL_PACE else [("health: {", "health: {watch_for: 2s, ")]
@@ -34,11 +34,17 @@ def test_the_group_remembers_a_rejected_version(new_web, tmp_path):
             pid = web.run(name, "systemctl", "show", "--value", "-pMainPID", "collectagent")
             web.run(name, "sh", "-c", f"kill -{signal} {int(pid)}")
 
+        def all_have_answered():
+            path = f"/{web.stack.name}/{web.stack.id}/resources?nested_depth=1"
+            found = cloud.call("GET", path)["resources"]
+            return not any(each["resource_status"].endswith("_IN_PROGRESS") for each in found)
+
         def halt(socket):
             before = said(HELD_BACK)
             outcome = web.update("gives 502", site=gives_502(socket))
             web.assert_stopped(outcome, "answered 502", serving="first")
             eventually(lambda: said(HELD_BACK) == before + 2, "the others to say why they wait")
+            eventually(all_have_answered, "Heat to hear that")
             return outcome
 
         def freeze_the_others_until_the_slot_is_free():
@@ -74,5 +80,6 @@ def test_the_group_remembers_a_rejected_version(new_web, tmp_path):
         eventually(lambda: web.in_service() == 3, "the old servers alone")
         assert have_tried("/run/three") == halted.tried and "rendered" not in web.log(added)
 
+        eventually(all_have_answered, "the halted update to end")
         web.assert_completed(web.update("the fix", site=page("mended")), serving="mended", tried=3)
         assert have_tried("/run/three") == halted.tried
