@@ -23,6 +23,7 @@ from collectagent.core.facts import (
 )
 from collectagent.core.group import is_same_group
 from collectagent.core.records import (
+    CFN_INIT,
     TEMPLATES,
     Cursor,
     Pause,
@@ -39,7 +40,6 @@ from collectagent.metadata.document import Document, digest
 from collectagent.signals.outbox import listeners
 from collectagent.state.store import PAUSE, Store
 from collectagent.steps import deployments
-from collectagent.steps.cfn_init import CfnInit
 from collectagent.steps.launcher import View
 from collectagent.steps.step import Step
 from collectagent.steps.templates import drift_of
@@ -152,7 +152,7 @@ class Observer:
 
     def _is_too_early(self, view: View, steps: Sequence[Step]) -> bool:
         """Scripts may be all that a server ever gets, unless it has something to render."""
-        may_come = not view.deployments or any(s.kind in (TEMPLATES, CfnInit.kind) for s in steps)
+        may_come = not view.deployments or any(s.kind in (TEMPLATES, CFN_INIT) for s in steps)
         return self._setup.awaits_deployments and may_come and awaits_config(view.document)
 
     def _step(self, step: Step, state: State, newest: View, offered: Sequence[str]) -> StepFacts:

@@ -20,7 +20,6 @@ from collectagent.signals import handles
 from collectagent.signals.courier import Courier
 from collectagent.sources.catalog import make_source
 from collectagent.sources.source import Source
-from collectagent.steps.cfn_init import CfnInit
 from collectagent.steps.discovery import Discovery
 from collectagent.steps.hooks import Health, Hook
 from collectagent.steps.launcher import View
@@ -118,7 +117,7 @@ class Setup:
         steps = [
             *(hook for hook in hooks if hook.stage == "drain"),
             *(hook for hook in hooks if hook.stage == "prepare"),
-            CfnInit.of(settings),
+            _cfn_init(settings),
             Templates.of(settings),
             *(hook for hook in hooks if not hook.stage),
             Health.of(checks) if checks else None,
@@ -147,3 +146,11 @@ class Setup:
 
     def courier(self, settings: Settings, cloud: Cloud) -> Courier:
         return Courier(settings, cloud)
+
+
+def _cfn_init(settings: Settings) -> Step | None:
+    if not settings.cfn_init.enabled:
+        return None
+    from collectagent.steps.cfn_init import CfnInit  # Its engine takes a MiB.
+
+    return CfnInit.of(settings)

@@ -22,6 +22,7 @@ TOO_MANY = f"has more than the limit of {MAX_VALUES:,} values"
 TOO_HUNGRY = "needs more memory than this process may use"
 
 _SLICE = 256 * 1024
+_CONTAINERS = {dict, list}
 
 
 def parse(text: bytes | str, *, envelope: int = 0) -> Document:
@@ -95,8 +96,9 @@ def _deeper_than(limit: int, document: Document) -> bool:
     for _ in range(limit):
         level = [
             child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
+            for children in (each.values() if isinstance(each, dict) else each for each in level)
+            if not _CONTAINERS.isdisjoint(map(type, children))  # Most hold only scalars.
+            for child in children
             if isinstance(child, (dict, list))
         ]
         if not level:

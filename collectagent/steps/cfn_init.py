@@ -12,8 +12,9 @@ from collectagent.cfn_init.build import Remember
 from collectagent.config.settings import Settings
 from collectagent.core.facts import Ending, StepFacts, Task
 from collectagent.core.records import Cursor
-from collectagent.errors import AgentError
-from collectagent.metadata.document import digest
+from collectagent.errors import AgentError, ConfigError, DocumentError
+from collectagent.metadata.deployments import Deployment
+from collectagent.metadata.document import Document, digest, parse
 from collectagent.signals import outbox
 from collectagent.state.logs import MOST_BYTES
 from collectagent.state.snapshots import Snapshots
@@ -32,9 +33,7 @@ class CfnInit(Step):
     kind = "cfn-init"
 
     @classmethod
-    def of(cls, settings: Settings) -> CfnInit | None:
-        if not settings.cfn_init.enabled:
-            return None
+    def of(cls, settings: Settings) -> CfnInit:
         watch = ((INIT_KEY,), (AUTHENTICATION_KEY,))
         return cls(fingerprint=digest(settings.cfn_init.config_sets), watch=watch)
 
@@ -66,6 +65,24 @@ class CfnInit(Step):
                 return ending._replace(signals=outbox.from_notes(space.signals_left(), self.label))
         except AgentError as error:
             return Ending("failed", mask(f"could not be started: {error}"))
+
+
+def deploy(
+    launcher: Launcher, deployment: Deployment, view: View, command: Command
+) -> tuple[Document, Result]:
+    """Run a deployment of the group cfn-init, and give its result for Heat."""
+    config = deployment.config
+    try:
+        metadata = {INIT_KEY: parse(config) if isinstance(config, str) else config or None}
+    except DocumentError as error:
+        raise ConfigError(f"a config in the group cfn-init {error}: give it as a map") from None
+    metadata[AUTHENTICATION_KEY] = view.document.get(AUTHENTICATION_KEY)
+    settings = view.settings._replace(hook_timeout=command.timeout)
+    ending = apply(metadata, ["default"], settings, launcher, command.env)
+    changes = ending.printed[CfnInit.kind].removesuffix(f"{ending.error}\n" * bool(ending.error))
+    status = int(ending.status != "applied")
+    result = {"deploy_stdout": changes, "deploy_stderr": ending.error, "deploy_status_code": status}
+    return result, Result(status, ending.error, interrupted=ending.status == "interrupted")
 
 
 def _first(launcher: Launcher) -> Remember:

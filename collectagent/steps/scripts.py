@@ -9,16 +9,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from collectagent.cfn_init import AUTHENTICATION_KEY, INIT_KEY
 from collectagent.core.facts import Ending
-from collectagent.core.records import marker_key
+from collectagent.core.records import CFN_INIT, marker_key
 from collectagent.errors import AgentError, ConfigError, DocumentError
 from collectagent.metadata.deployments import Deployment, named
 from collectagent.metadata.document import Document, as_text, parse
 from collectagent.signals.outbox import failure, is_failure
 from collectagent.state.logs import MOST_BYTES
 from collectagent.state.workspace import Workspace, workspace
-from collectagent.steps.cfn_init import CfnInit, apply
 from collectagent.steps.launcher import Launcher, View
 from collectagent.system import files
 from collectagent.system.host import system_path
@@ -57,7 +55,9 @@ def run_deployment(
             if deployment.group == "script":
                 result, ended = _run_script(launcher, deployment, command)
             elif not (hook := find_hook(deployment.group, settings.deployments.hooks_dir)):
-                result, ended = _run_cfn_init(launcher, deployment, view, command)
+                from collectagent.steps import cfn_init  # Few servers need its engine.
+
+                result, ended = cfn_init.deploy(launcher, deployment, view, command)
             else:
                 result, ended = _run_companion(launcher, deployment, view, hook, command, space)
                 if not ended.problem:
@@ -92,7 +92,7 @@ def find_hook(group: str, directories: tuple[Path, ...]) -> Path | None:
         if name and os.path.isfile(directory / name):
             require_trusted(directory / name)
             return directory / name
-    if group == CfnInit.kind:
+    if group == CFN_INIT:
         return None
     raise ConfigError(
         f"this server has no hook for the group {group}: install heat-agents' hook for it in "
@@ -120,23 +120,6 @@ def _run_script(
             if "/" not in name and (path := Path(f"{script}.{name}")).is_file():
                 outputs[name] = files.read_bounded(path).decode(errors="replace")
     return outputs | _streams("the script", result, stdout.text, stderr.text), result
-
-
-def _run_cfn_init(
-    launcher: Launcher, deployment: Deployment, view: View, command: Command
-) -> tuple[Document, Result]:
-    config = deployment.config
-    try:
-        metadata = {INIT_KEY: parse(config) if isinstance(config, str) else config or None}
-    except DocumentError as error:
-        raise ConfigError(f"a config in the group cfn-init {error}: give it as a map") from None
-    metadata[AUTHENTICATION_KEY] = view.document.get(AUTHENTICATION_KEY)
-    settings = view.settings._replace(hook_timeout=command.timeout)
-    ending = apply(metadata, ["default"], settings, launcher, command.env)
-    changes = ending.printed[CfnInit.kind].removesuffix(f"{ending.error}\n" * bool(ending.error))
-    status = int(ending.status != "applied")
-    result = {"deploy_stdout": changes, "deploy_stderr": ending.error, "deploy_status_code": status}
-    return result, Result(status, ending.error, interrupted=ending.status == "interrupted")
 
 
 def _run_companion(
