@@ -18,7 +18,7 @@ from collectagent.system.control import Control
 from collectagent.templates import target
 
 IN_PLACE = "in-place"
-_PIECE = 1024 * 1024
+_PIECE = 256 * 1024
 _KINDS = {True: stat.S_IFLNK, False: stat.S_IFREG}  # By `is_link`, which format 2 stored.
 
 
