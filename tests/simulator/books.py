@@ -169,8 +169,8 @@ class Books:
                 continue
             promise(server.is_in_pool, "a slot was passed on before the rejoin")
             promise(not page.trying, "a slot was passed on in the middle of a change")
-            if server.serving:
-                self.passed[server.serving[:2]].add(server)
+            # Not what it serves, which for a server without the template is an older version.
+            self.passed[server.disk.files.get("/30-stop")].add(server)
 
     # What they rest on.
 

@@ -456,8 +456,13 @@ class Fleet:
             self.at(self.chance.uniform(2, 8), mend)
 
     def _edit_by_hand(self):
-        server = self._victim().server
-        if self.books.pages[server].before is None and SHIPPED not in server.disk.files:
+        """An edit in the middle of a cycle would be taken for a step's, and so be put right."""
+        server = (agent := self._victim()).server
+        if (
+            not agent.turns
+            and self.books.pages[server].before is None
+            and SHIPPED not in server.disk.files
+        ):
             self.note(f"{server.name}: a file is edited by hand")
             server.disk.write_durably(STATIC, "by hand")
             (self.books.pages[server].last_passed[1] or {})[STATIC] = "by hand"

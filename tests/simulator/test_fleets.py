@@ -19,6 +19,11 @@ def test_fleets_keep_their_promises_and_reach_every_transition():
     assert never_reached(reached) == []
 
 
+@pytest.mark.parametrize("seed", [1698, 2373, 2715, 3559, 6475])
+def test_seeds_that_have_failed(seed):
+    assert simulate(seed, Counter()) is None
+
+
 def test_a_seed_always_tells_the_same_story():
     first, second = Counter(), Counter()
     assert simulate(7, first) == simulate(7, second)
