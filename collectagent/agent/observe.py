@@ -64,7 +64,7 @@ class Observer:
         self.deployments: dict[str, Deployment] = {}
         self.newest: View | None = None
         self.in_force: View | None = None
-        self._names: dict[str, str] = {}
+        self._names: dict[str, list[str]] = {}
         self._grouped: Cache[Document | None] = Cache()
 
     def arrival(self, state: State) -> Arrival:
@@ -188,15 +188,16 @@ class Observer:
             return "watched"
         return "unwatched" if any(narrow(changes, EVERYTHING, self.settings.ignored)) else ""
 
-    def _names_of(self, snapshots: set[str]) -> dict[str, str]:
+    def _names_of(self, snapshots: set[str]) -> dict[str, list[str]]:
         """Members differ in their handles, their credentials and their deployments' ids."""
         self._names = {s: self._names.get(s) or self._name(s) for s in snapshots}
         return self._names
 
-    def _name(self, snapshot: str) -> str:
+    def _name(self, snapshot: str) -> list[str]:
         document = self._store.snapshots.get(snapshot, hold=False) or {}
         shared = without_credentials(document, self.settings.completion.path)
-        return digest(paths.without(shared, self.settings.ignored))[:32]
+        own = [path for path in self.settings.ignored if path not in self.settings.ignore]
+        return [digest(paths.without(shared, left))[:32] for left in (self.settings.ignored, own)]
 
     def _listeners(self, state: State, view: View) -> tuple[dict[str, Listener], str]:
         given = self._setup.handles(view)

@@ -20,7 +20,7 @@ from collectagent.core.records import (
     Trial,
     result_key,
 )
-from collectagent.core.tasks import is_owed_a_rejoin
+from collectagent.core.tasks import assess, is_owed_a_rejoin
 from collectagent.errors import ConfigError
 
 _MOST_ABSENT_STEPS = 20
@@ -60,6 +60,7 @@ def meet(state: State, facts: Facts) -> tuple[bool, list[Effect]]:
     if is_news or (is_first and mode.once):
         forgive(state)
     _recover(state, facts)
+    _owe_what_a_boot_has_loaded(state, facts)
     if is_first and mode.rerun:
         effects += _ask_again(state, facts, mode.rerun)
     if is_forced := is_first and mode.force:
@@ -171,6 +172,18 @@ def _recover(state: State, facts: Facts) -> None:
         if cursor.status == "running" and label not in alive:
             ending = Ending("interrupted", "was cut short with the agent")
             state.cursors[label], _ = runs.stopped(cursor, ending, facts.now, facts.time)
+
+
+def _owe_what_a_boot_has_loaded(state: State, facts: Facts) -> None:
+    """Services have started on the new files, so their hooks must run even if those go back."""
+    templates, snapshot = state.cursors.get(TEMPLATES), state.in_force.snapshot
+    if not (state.trial.undo and templates) or templates.boot == facts.now.boot:
+        return
+    for step in (step for step in facts.steps if step.kind == "hook" and not step.stage):
+        task = assess(state, facts, step, snapshot)
+        may_be_written = step.files and templates.attempted and task.cursor.applied != snapshot
+        if task.changed_files or step.behind or may_be_written:
+            state.cursors[step.label] = task.cursor._replace(owed=True)
 
 
 def _ask_again(state: State, facts: Facts, name: str) -> list[Effect]:

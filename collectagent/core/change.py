@@ -162,7 +162,7 @@ def _approve(now: Situation, _effects: list[Effect]) -> None:
         good = good._replace(at=at, name=last.name, steps=last.steps, undo=last.undo)
     if state.trial.begun:
         slots.move(state, "passed", passed=name * is_tried)
-        is_canary = is_tried and bool(slot and slot.is_canary and slot.phase is SlotPhase.CHANGING)
+        is_canary = bool(slot and slot.is_canary and slot.phase is SlotPhase.CHANGING)
         if last and _can_watch(state, facts, is_canary=is_canary):
             state.watch = Watch(facts.now, facts.now, is_other, is_canary)
     state.good, state.trial, state.blind_retries = good, Trial(), 0

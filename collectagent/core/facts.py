@@ -110,7 +110,8 @@ class Facts(NamedTuple):
     # while a source that counts has never answered.
     on_offer: Mapping[str, bool] = {}
     differences: Mapping[str, Difference] = {}  # By each of the state's landmarks.
-    names: Mapping[str, str] = {}  # By snapshot, what every member of the group calls that data.
+    # By snapshot, what every member calls that data, and a digest that covers ignored paths too.
+    names: Mapping[str, Sequence[str]] = {}
     steps: Sequence[StepFacts] = ()
     deployments: Sequence[DeploymentFacts] = ()
     drift: Mapping[str, Drift] = {}

@@ -39,9 +39,10 @@ def must_confirm(state: State, facts: Facts) -> bool:
 
 
 def must_probe(state: State, facts: Facts) -> bool:
-    is_back = bool(state.rejected and state.rejected.cause == "outage" and state.is_fresh)
+    rejected = state.rejected
+    is_back = rejected is not None and rejected.cause == "outage" and not rejected.pardoned
     is_due = not (state.trial.silent_since and PROBE in facts.runs)
-    return is_due and (state.phase is Phase.CONFIRMING or is_back)
+    return is_due and (state.phase is Phase.CONFIRMING or (is_back and state.is_fresh))
 
 
 def probed(state: State, facts: Facts, silence: str) -> None:

@@ -35,11 +35,14 @@ def own(state: State) -> Slot | None:
 
 
 def name_of(state: State, facts: Facts, snapshot: str) -> str:
-    """What every member calls a version. On the same data, its steps tell it from the last."""
-    name = facts.names.get(snapshot, "")
-    if name and state.good and facts.names.get(state.good.data.snapshot) == name:
-        return digest([name, *(step.content for step in facts.steps)])[:32]
-    return name
+    """What every member calls a version. Steps and ignored paths count where only they differ."""
+    name, whole = facts.names.get(snapshot, ("", ""))
+    good = state.good.data.snapshot if state.good else ""
+    good_name, good_whole = facts.names.get(good, ("", ""))
+    if not name or name != good_name:
+        return name
+    ignored = [whole] * (whole != good_whole)
+    return digest([name, *ignored, *(step.content for step in facts.steps)])[:32]
 
 
 def deferred_for(state: State, facts: Facts) -> float:
@@ -65,6 +68,9 @@ def has_turn(state: State, facts: Facts) -> bool:
 def may_go_on(state: State, facts: Facts) -> bool:
     """Whether it may go on with the version that is in force."""
     slot = own(state)
+    if slot and slot.phase is SlotPhase.LOST and not state.is_fresh:
+        # Half a change may have cut it off, and only a whole one is confirmed or undone.
+        return any(asked.error for asked in facts.asked.values())
     return not (takes_turns(facts) and state.good) or bool(slot and slot.phase not in _WAITING)
 
 

@@ -298,3 +298,24 @@ def test_the_old_data_stays_in_force_until_the_server_has_drained():
     story.update(wait=0)
     story.until("runs hook 15-drain")
     assert story.first.disk.state.in_force.snapshot == "update-0"
+
+
+@pytest.mark.parametrize("until", ["runs templates", "goes down"])
+def test_a_service_that_has_booted_on_new_files_is_restarted_when_they_go_back(until):
+    story = Story()
+
+    def hazard(server):
+        if server.disk.files[CONF][0] == 1 and not server.boot:
+            server.note("goes down")
+            server.reboot_now(power_cut=True)
+            raise Killed
+
+    if until == "goes down":  # Between two files.
+        story.hazard = hazard
+    story.update(wait=0)
+    story.until(until)
+    story.first.reboot_now(power_cut=False)
+    story.restart()
+    assert story.first.serving[0] == 1
+    story.update(web=0)
+    assert (story.versions, story.heard()[:7]) == ([0], "SUCCESS")

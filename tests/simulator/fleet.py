@@ -224,6 +224,9 @@ class Fleet:
         for agent in self.agents:
             self._mend(agent)
         self.publish(final)
+        for server in self.servers:  # No first boot is to begin on a bad version from now on.
+            if not self.books.pages[server].is_built:
+                server.seen = len(self.updates) - 1
         self.run(100 + 30 * len(self.agents))
         self._has_converged(final)
         runs, agent = self.books.runs_in_all, self.chance.choice(self.agents)

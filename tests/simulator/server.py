@@ -121,7 +121,7 @@ class Server:
             fleet.policy,
             offered,
             {snapshot: _difference(update, newest) for snapshot, update in known.items()},
-            {snapshot: update.name for snapshot, update in known.items()},
+            {snapshot: [update.name, update.ignored] for snapshot, update in known.items()},
             self._steps(state, offered),
             self._deployments(newest),
             self._drift(state.cursor(TEMPLATES)),

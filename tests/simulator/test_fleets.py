@@ -19,7 +19,7 @@ def test_fleets_keep_their_promises_and_reach_every_transition():
     assert never_reached(reached) == []
 
 
-@pytest.mark.parametrize("seed", [1698, 2373, 2715, 3559, 6475])
+@pytest.mark.parametrize("seed", [1698, 2715, 6475, 7358, 9131, 9293, 11433, 11947, 14747])
 def test_seeds_that_have_failed(seed):
     assert simulate(seed, Counter()) is None
 
