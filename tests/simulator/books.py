@@ -76,6 +76,9 @@ class Books:
         page, update = self.pages[server], self.fleet.published[task.snapshot]
         page.passed_checks = False
         if task.routine:
+            if task.step.kind == TEMPLATES and server.disk.files.get(STATIC) == "by hand":
+                for files in filter(None, (page.before, page.last_passed[1])):
+                    files[STATIC] = "static"  # A hand edit lasts only until the next boot.
             return
         if not page.is_built:
             self._may_boot_on(server, update)
@@ -244,7 +247,7 @@ class Books:
         is_stuck = self.fleet.has_had_trouble and is_held
         is_true = is_bad or page.excuses or is_stuck or "interrupted 5" in signal.reason
         promise(is_true, f"FAILURE came for a good change: {signal.reason}")
-        if "silent" in signal.reason:
+        if "silent" in signal.reason and STRANGER not in signal.reason:  # That one never speaks.
             promise(self.fleet.has_had_silence, "a holder that was at work was taken for dead")
 
     def _is_rolled_back(self, server):
