@@ -219,6 +219,7 @@ class Fleet:
         last = self.updates[-1]
         final = Update(last.number + 1, 99)
         is_broken = any(s.is_broken or not s.template for s in self.servers)
+        is_broken |= any(update.script == "breaks" for update in self.updates)  # It may yet run.
         if self.chance.random() < 0.4 and not (is_broken or self.has_had_trouble):
             final = final._replace(web=0)  # The stack's own rollback.
         for agent in self.agents:
