@@ -106,7 +106,7 @@ def current() -> Run:
 
 
 def path(name: str) -> Path:
-    """That file on a server, and its stand-in under the test kit."""
+    """Give the path of that file on a server, or of its stand-in under the test kit."""
     return Path(os.environ.get("COLLECTAGENT_ROOT") or "/", name.lstrip("/"))
 
 

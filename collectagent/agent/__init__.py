@@ -1,1 +1,1 @@
-"""The core: one cycle, around one decision."""
+"""The loop around the core's decision, and the real server on which it runs."""

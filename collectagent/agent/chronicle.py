@@ -118,12 +118,12 @@ class Chronicle:
 
 
 def _problem(ending: Ending) -> str:
-    """Without the last words, which stand just before it."""
+    """Give the error without the step's last words, which the log has just shown."""
     return ending.error.removesuffix(f": {ending.last_words}" * bool(ending.last_words))
 
 
 def _new_in_deployments(before: View | None, after: View) -> Iterator[Change]:
-    """Against the last one of the same name, which it replaces."""
+    """Compare each new deployment with the last one of the same name, which it replaces."""
     earlier = {d.name: d for d in before.deployments} if before else {}
     known = {d.id for d in before.deployments} if before else set()
     for deployment in after.deployments:

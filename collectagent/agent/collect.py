@@ -43,7 +43,7 @@ class Poll(NamedTuple):
 
 
 class Views:
-    """Does no work twice, so that an idle poll costs the same for any size of metadata."""
+    """Views are built once, so that an idle poll costs the same for any size of metadata."""
 
     def __init__(self, setup: Setup, store: Store) -> None:
         self._setup = setup
@@ -65,7 +65,7 @@ class Views:
         return view._replace(deployments=self._listed[1])
 
     def before_poll(self, state: State, settings: Settings) -> View | None:
-        """As `newest`, but it does not read the sources' answers, which may be replaced unused."""
+        """Give the newest view without the sources' answers, which a poll may replace unused."""
         is_unread = self._listed[0] is None and state.snapshot and state.sources
         if is_unread and _is_complete(state.sources):
             view = self.stored(settings, state.snapshot, ())

@@ -102,7 +102,7 @@ class Agent:
         self.loop.speak()
 
     def _note_problem(self, error: ConfigError) -> None:
-        """For `status`, when a cycle cannot go on."""
+        """Store why a cycle cannot go on, for `status` to show."""
         if self.loop.is_open:
             self.loop.state.problem = mask(str(error))
             with contextlib.suppress(AgentError):

@@ -25,7 +25,7 @@ class AlreadyRunning(ConfigError):
 
 
 class PidFile:
-    """Locked for as long as it is held, so a file left by a crash is in nobody's way."""
+    """The file is locked while it is held, so one left by a crash is in nobody's way."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -84,7 +84,7 @@ def detach(work: Callable[[], int], pidfile: Path, log_file: Path) -> int:
 def in_background(
     work: Callable[[], int], held: PidFile, handler: logging.FileHandler, umask: int
 ) -> int:
-    """Returns in the caller once the pid is in its file, and in the daemon when the work ends."""
+    """Return in the caller once the pid is in its file, and in the daemon when the work ends."""
     installation.own_command()  # Found while the working directory is still the caller's.
     started, announce = os.pipe()
     if child := os.fork():

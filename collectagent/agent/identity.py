@@ -42,7 +42,7 @@ def stored_instance(settings: Settings) -> str:
 
 
 def metadata(store: Store, settings: Settings, *, newest: bool = False) -> Document | None:
-    """That in force. An agent may replace it between the two reads, which are then made again."""
+    """Read the metadata in force, and again if an agent has replaced it meanwhile."""
     tried = ""
     while owner(state := store.load(), settings) == "this server":
         snapshot = state.snapshot if newest else state.in_force.snapshot or state.snapshot
@@ -59,7 +59,7 @@ def has_foreign_boot_data(state: State) -> bool:
 
 
 def _has_only_its_id_changed(state: State, same: dict[str, bool]) -> bool:
-    """As when cloud-init finds no datasource for one boot, or finds one at last."""
+    """The id alone changes when cloud-init finds no datasource for a boot, or at last finds one."""
     if state.instance not in state.disk.values():
         return False
     for mark in (CLOUD_ID, FIRMWARE_ID):

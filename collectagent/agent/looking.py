@@ -31,7 +31,7 @@ _LOOKING = Mode(looking=True)
 
 
 class Look:
-    """With nothing of another server's, whose snapshot this one may have booted from."""
+    """A look shows nothing of another server's, whose snapshot this one may have booted from."""
 
     def __init__(self, setup: Setup, complaints: Complaints | None = None) -> None:
         self.setup = setup
@@ -59,7 +59,7 @@ class Look:
         raise Unavailable("there is no metadata yet: `collectagent check` says why")
 
     def decide(self) -> tuple[State, Facts, Status]:
-        """From the stored data, unless `poll` has been called."""
+        """Decide from the stored data, unless `poll` has been called."""
         status = self._loop.look().status
         return self.state, self._loop.facts, status
 
@@ -90,7 +90,7 @@ def standing(loader: Loader) -> tuple[State, Facts, Status]:
 
 
 def as_last_run(loader: Loader, state: State) -> Loader:
-    """With the agent's --config and --hooks-dir, where this command was given none."""
+    """Take the agent's --config and --hooks-dir, where this command was given none."""
     stored = {name: path for name, path in state.options.items() if os.path.exists(path)}
     if loader.local.origin("hooks_dir") == "the command line":
         stored["hooks_dir"] = str(loader.local.hooks_dir)
@@ -146,7 +146,7 @@ class _RecordedStep(Step):
 
 
 class _Recorded(Setup):
-    """For steps that only their agent can find, such as a drop-in's: it goes by their cursors."""
+    """Steps that only their agent can find, such as a drop-in's, are known by their cursors."""
 
     def __init__(self, loader: Loader) -> None:
         super().__init__(loader)

@@ -146,7 +146,7 @@ class MetricsFile:
         self._refresh_at = time.monotonic() + REFRESH_EVERY
 
     def _look(self, *troubles: Line) -> None:
-        """With a decision that is not carried out, or else with the last one that was."""
+        """Publish a decision that is not carried out, or else the last one that was."""
         if not self._current_path():
             return
         (facts, status), state = self._last, self._loop.state

@@ -83,7 +83,7 @@ class Setup:
         return Rendered(str(path), path, target.content(path), Attributes(write=IN_PLACE))
 
     def settings_version(self) -> str:
-        """Changes when the settings file does."""
+        """Give a mark that changes when the settings file does."""
         return str(version_of(self.loader.file or system_path(DEFAULT_FILE)))
 
     def metrics_file(self) -> Path | None:
@@ -141,7 +141,7 @@ class Setup:
         return view.deployments
 
     def handles(self, view: View) -> dict[str, Any]:
-        """Unparsed, by where each was found."""
+        """Find the handles, unparsed, and name each by where it was found."""
         return handles.wanted_by(view.settings, view.document)
 
     def courier(self, settings: Settings, cloud: Cloud) -> Courier:

@@ -152,7 +152,7 @@ def warnings_for(metadata: Mapping[str, Any]) -> list[str]:
 
 
 def learn_secrets(metadata: Mapping[str, Any]) -> None:
-    """Only values that may be secret, or the owner of every authorized_keys would be masked."""
+    """Learn only what may be secret, or the owner of every authorized_keys would be masked."""
     values: list[Any] = [{k: v for k, v in metadata.items() if k not in _OWN_KEYS}]
     values += (login for _, login in _maps_in(metadata.get(AUTHENTICATION_KEY)))
     for _, config in _maps_in(metadata.get(INIT_KEY)):

@@ -15,7 +15,7 @@ from collectagent.errors import Exit
 
 
 def previewing(loader: Loader, file: str | None) -> Setup:
-    """With the metadata of a file in place of the stack's, if one is named."""
+    """Make a setup that reads a file in place of the stack's metadata, if one is named."""
     if file is None:
         return Setup(loader)
     if not file:

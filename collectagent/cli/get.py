@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _metadata(arguments: argparse.Namespace) -> Document:
-    """Inside a hook, its own copy. A daemon that it started has the variable, but not the file."""
+    """A hook reads its own copy. A daemon that it started has the variable, but not the file."""
     copy = os.environ.get("COLLECTAGENT_METADATA")
     if copy and os.path.exists(copy):
         try:

@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _parse_release(arguments: argparse.Namespace) -> None:
-    """With a parser of its own, so that options may stand between `release` and the id."""
+    """`release` has a parser of its own, so that options may stand between it and the id."""
     action, *words = arguments.release
     if action != "release":
         raise options.UsageError(f"{shown(action)} is not expected here: try release ID")

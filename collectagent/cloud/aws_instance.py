@@ -63,7 +63,7 @@ class Instance:
         self._greeted = self._has_answered = False
 
     def id(self) -> str:
-        """EC2's id. cloud-init has usually stored it; off EC2, the server's usual id stands in."""
+        """Get EC2's id, which cloud-init has usually stored. Off EC2, the usual id stands in."""
         known = host.instance_id()
         if _is_ec2_id(known):
             return known

@@ -37,7 +37,7 @@ def endpoint(region: str) -> str:
 
 
 def region_in(stack: str) -> str:
-    """That of an AWS stack's ARN. A stack's name, and Heat's ARN, have none."""
+    """Find the region in an AWS stack's ARN. A stack's name, and Heat's ARN, have none."""
     match = re.match(r"arn:aws[\w-]*:cloudformation:([\w-]+):", stack)
     return match[1] if match else ""
 

@@ -35,7 +35,7 @@ class Signer(Protocol):
     def headers(
         self, url: str, region: str, now: float, service: str = _CFN, upload: bytes | None = None
     ) -> dict[str, str]:
-        """For a PUT of `upload`, or else for a GET."""
+        """Sign a PUT of `upload`, or else a GET."""
 
 
 class _S3Auth(AWS4Auth):  # type: ignore[misc]

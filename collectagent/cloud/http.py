@@ -87,7 +87,7 @@ class Http:
         return self._send(call, None, call.timeout)
 
     def download(self, call: Call, receive: Receiver, silence: float) -> Reply:
-        """As `send`, but the body of a success goes to `receive`, in pieces and of any size.
+        """Send a call, and give the body of a success to `receive`, in pieces and of any size.
 
         If the connection drops, `receive` may be called again with the body from its start.
         The server may be silent for `silence` seconds at a time.

@@ -103,7 +103,7 @@ class Run(NamedTuple):
 
 
 class Deploy(NamedTuple):
-    """Do the same with deployments."""
+    """Run these deployments in order, for as long as each succeeds."""
 
     jobs: Sequence[Job]
 

@@ -210,7 +210,7 @@ class Redactor:
         return value if masked == text else masked
 
     def preview(self, value: Any, at: Keys, limit: int) -> Any:
-        """As `mask_value`, or the start of its JSON and "..." if that is longer than the limit.
+        """Mask a value. If its JSON is longer than the limit, give only its start and "...".
 
         What lies beyond the limit is never looked at.
         """

@@ -38,7 +38,7 @@ class Courier:
         self.trouble: Exception | None = None  # Of the last attempt.
 
     def attempt(self, signal: Signal) -> Signal:
-        """The signal, with its new status."""
+        """Try once to send a signal, and return it with its new status."""
         try:
             handle = handles.parse(signal.handle)
             status = self.send(handle, signal) if handle else "not awaited"

@@ -189,7 +189,7 @@ def _from_attributes(given: Document) -> Handle | None:
 
 
 def _from_deployment(inputs: Document) -> Handle | None:
-    """By which inputs are present, since older Heats do not name the transport."""
+    """Tell the transport by which inputs are present, since older Heats do not name it."""
     given = {name.removeprefix("deploy_"): value for name, value in inputs.items()}
     if given.get("signal_id"):
         method = "PUT" if given.get("signal_verb") == "PUT" else "POST"

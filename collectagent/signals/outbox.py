@@ -56,7 +56,7 @@ def from_notes(notes: Iterable[Document], author: str, given: Sequence[Any] = ()
 
 
 def _from_note(note: Document, author: str, hidden: Mapping[str, Any]) -> Signal | None:
-    """A hook's own. It may be another user's, so it is believed only as far as its own handle."""
+    """Read a hook's own signal. The hook may be another user's, so every field is checked."""
     try:
         if real := hidden.get(str(note["handle"])):
             note = {**note, "handle": real, "status": "pending"}
@@ -99,7 +99,7 @@ def for_deployment(deployment: Deployment, result: Document, instance: str) -> S
 
 
 def failure(reason: str) -> Document:
-    """A deployment's result."""
+    """Make the result of a deployment that has failed."""
     return {"deploy_stdout": "", "deploy_stderr": mask(reason), "deploy_status_code": 1}
 
 

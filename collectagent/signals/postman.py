@@ -40,7 +40,7 @@ _EXPIRY_NOTICE = 180
 
 @dataclass
 class _Pause:
-    """It doubles, as polling does."""
+    """The pause between tries doubles, as that between polls does."""
 
     until: float = 0
     failures: int = 0
@@ -130,7 +130,7 @@ class Postman:
         return stored
 
     def meanwhile(self) -> None:
-        """While a step runs. A disk that fails must not end that step."""
+        """Go on sending while a step runs. A disk that fails must not end that step."""
         with contextlib.suppress(AgentError):
             self._pump(time.monotonic())
         for handle in [h for h in self._expiring if (h.age or 0) > URL_LIFETIME - _EXPIRY_NOTICE]:

@@ -71,7 +71,7 @@ class LocalSource(FileSource):
     name = "local"
 
     def files(self) -> list[Path]:
-        """List them by name. A broken link is listed too, so that it is an outage and no change."""
+        """List the files by name, with any broken link, so that it is an outage and no change."""
         found = [path for path in self.paths if not path.is_dir()]
         for directory in filter(Path.is_dir, self.paths):
             found += (path for path in directory.iterdir() if not is_leftover(path.name))

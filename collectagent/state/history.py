@@ -47,7 +47,7 @@ class History:
             self._folder.remove(key)
 
     def restless_paths(self) -> dict[str, str]:
-        """Each with advice, where its changes have been seen to run hooks and to touch no file."""
+        """Advise on each path whose changes have been seen to run hooks and to touch no file."""
         traces: dict[str, list[str]] = defaultdict(list)
         harmless: dict[str, bool] = {}
         for event in self.events(12).values():

@@ -80,7 +80,7 @@ class Store:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[bool]:
-        """Whether it was free. The directory itself is locked, so no lock can be left or lost."""
+        """Lock the directory itself, so that no lock is left or lost, and say if it was free."""
         self.disk.warned = False
         if not self.disk.writable:
             yield True
@@ -111,7 +111,7 @@ class Store:
         return state
 
     def save(self, state: State, *, lazily: bool = False) -> None:
-        """Writes nothing if nothing has changed. From here on, a success counts for good."""
+        """Store the state if it has changed. From here on, a success counts for good."""
         if self.journal.unsynced:
             if lazily:
                 return

@@ -44,7 +44,7 @@ class Hook(Step):
     check: tuple[str, ...] = ()  # The arguments with which `collectagent check` runs it.
 
     def with_its_files(self) -> Hook:
-        """With a fingerprint that covers those that it reads, as they are now."""
+        """Copy the hook, with a fingerprint that covers the files it reads, as they are now."""
         if not self.reads:
             return self
         found = (target.content(system_path(name)) for name in self.reads)

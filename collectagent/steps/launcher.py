@@ -56,13 +56,13 @@ class Supervisor(Protocol):
         """List the handles that wait for the steps, as they were given."""
 
     def before_writing(self, images: Sequence[Rendered]) -> None:
-        """Before files are replaced, with what a rollback would need of them."""
+        """Record what a rollback would need of some files, before they are replaced."""
 
     def undo_record(self) -> Sequence[str]:
         """The snapshots that a rollback would restore now."""
 
     def is_withdrawn(self, deployment: str) -> bool:
-        """Polls, when it is time to. Whether that deployment is to be ended."""
+        """Poll if it is time to, and say whether that deployment is to be ended."""
 
 
 class Launcher:
@@ -83,7 +83,7 @@ class Launcher:
         self._forget_links()
 
     def previous(self, task: Task, view: View) -> bytes:
-        """What it last applied. It may print that, or what it has attempted since."""
+        """Get what a step last applied. It may print that, or what it has attempted since."""
         cursor, listed = task.cursor, view.settings.secrets
         recall = functools.partial(self.store.snapshots.get, hold=False)
         if self._previous[0] != cursor.applied:

@@ -29,7 +29,7 @@ from collectagent.templates.changeset import Changes
 
 @dataclass
 class Templates(Step):
-    """Without a fingerprint there are none, and it only lets go of the files that there were."""
+    """With no fingerprint there are no templates, and the step only lets go of their files."""
 
     kind = TEMPLATES
 

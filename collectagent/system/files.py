@@ -143,7 +143,7 @@ def remove_durably(path: Path) -> None:
 
 
 def make_directory(path: Path, mode: int = 0o700) -> None:
-    """Like `mkdir -p`, but no umask leaves a parent open to other users' writes."""
+    """Do as `mkdir -p` does, but let no umask leave a parent open to other users' writes."""
     if not path.is_dir():
         make_directory(path.parent, 0o755)
         path.mkdir(mode, exist_ok=True)
@@ -164,14 +164,14 @@ def make_directory_for(owner: tuple[int, int], path: Path, mode: int) -> None:
 
 
 def read_bounded(path: Path) -> bytes:
-    """At most one byte more than a document may have, so that its parser refuses the rest."""
+    """Read at most one byte more than a document may have, so that its parser refuses it."""
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         return file.read(min(size or MAX_BYTES, MAX_BYTES) + 1)
 
 
 def version_of(path: Path | str) -> tuple[int, ...] | None:
-    """Changes when the file does, and costs no read."""
+    """Give a mark that changes when the file does, and costs no read."""
     try:
         found = os.stat(path)
     except OSError:

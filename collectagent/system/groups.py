@@ -128,7 +128,7 @@ def _groups_in_session(leader: int) -> set[int]:
 
 
 def _session(leader: int) -> dict[int, int]:
-    """Each member's group, by its pid."""
+    """Map the pid of each member of a session to its process group."""
     return {pid: int(f[_GROUP]) for pid, f in _living() if int(f[_SESSION]) == leader}
 
 

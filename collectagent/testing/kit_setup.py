@@ -91,7 +91,7 @@ class _Accepting(Courier):
 
 
 def send_no_signals() -> None:
-    """For a `collectagent signal` that a hook calls, which is a process of its own."""
+    """Silence a `collectagent signal` that a hook calls, which is a process of its own."""
     Courier.send = _Accepting.send  # type: ignore[method-assign, assignment]
 
 

@@ -68,7 +68,7 @@ class _Composer(yaml.SafeLoader):
 
 
 def _from_yaml(data: bytes) -> Any:
-    """As JSON data, without YAML's guesses about `no`, `0123`, `1:30` or dates."""
+    """Read YAML as JSON data, without its guesses about `no`, `0123`, `1:30` or dates."""
     try:
         root = yaml.compose(data, _Composer)
     except yaml.MarkedYAMLError as error:

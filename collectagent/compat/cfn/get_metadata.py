@@ -60,7 +60,7 @@ def is_stored(connection: Connection, given: Values) -> bool:
 
 
 def metadata_for(connection: Connection, given: Values, patience: float) -> Document | None:
-    """That of the resource which the flags name."""
+    """Get the metadata of the resource that the flags name."""
     written = options.as_settings(given)
     if is_stored(connection, given):
         return _stored(connection.settings("the command line", {}), given.resource or "")

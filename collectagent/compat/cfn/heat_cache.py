@@ -19,7 +19,7 @@ def read(resource: str) -> Document | None:
 
 
 def polled() -> Document | None:
-    """In an action of our cfn-hup, the value that it has just fetched. It writes no cache."""
+    """In an action of our cfn-hup, which writes no cache, read what it has just fetched."""
     path = os.environ.get("CFN_NEW_METADATA_FILE")
     return _read(Path(path)) if path else None
 

@@ -44,7 +44,7 @@ def main(argv: list[str], state_dir: str | None = None) -> int:
 
 
 def default_state_dir() -> Path:
-    """For `cfn-hup status`, `history` and `diff`, which are the agent's own commands."""
+    """Find the state for `cfn-hup status`, `history` and `diff`, the agent's own commands."""
     log.handlers = [logging.NullHandler()]
     try:
         return hup_state.place(HupSetup(None, None, one_pass=True))

@@ -101,7 +101,7 @@ class _Section(NamedTuple):
     keys: Mapping[str, str]
 
     def text(self, key: str) -> str:
-        """Without a comment after it, or quotes round it. An action is never read this way."""
+        """Read a value without its comment or its quotes. An action is never read this way."""
         written = re.sub(r"[ \t][;#].*", "", self.keys.get(key, "")).strip()
         return re.sub(r"""^(["'])(.*)\1$""", r"\2", written)
 
@@ -194,7 +194,7 @@ def _warn_of_slips(files: Iterable[Path]) -> None:
 
 
 def _keys_in(lines: list[str]) -> Iterator[tuple[int, str, str, str]]:
-    """Each line that looks like a key: its number, section and key, and the key it continues."""
+    """Yield what looks like a key: its line's number, its section, it, and the key it continues."""
     section, current, depth = "", "", 0
     for number, line in enumerate(lines, 1):
         text, indent = line.strip(), len(line) - len(line.lstrip())

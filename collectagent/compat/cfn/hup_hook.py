@@ -116,7 +116,7 @@ class HupHook(Hook):
 
 
 class RestartHook(HupHook):
-    """Runs at each pass that finds a service stopped: to start it, or to say that it was."""
+    """It runs at each pass that finds a service stopped: to start it, or to say that it was."""
 
     def inherited(self, view: View) -> None:
         return None

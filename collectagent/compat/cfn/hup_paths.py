@@ -71,7 +71,7 @@ def plain_time(text: str) -> str | None:
 
 
 def stopped(metadata: Document | None) -> Document | None:
-    """With the time, so that a service that stops again is a change again."""
+    """List the stopped services with the time, so that one that stops again is a change again."""
     names = [name for name in _kept_running(metadata) if not _is_running(name)]
     return {"stopped": names, "at": time.time()} if names else None
 

@@ -171,7 +171,7 @@ def _is_resource(target: str) -> bool:
 
 
 def _signal(given: Values, problem: str) -> int:
-    """As cfn-signal would, but with the reason, and whether or not the script goes on."""
+    """Signal as cfn-signal would, but with the reason, and whether or not the script goes on."""
     names = [*_SHARED_WITH_SIGNAL]
     words = [f"--exit-code={int(bool(problem))}"]
     if _is_resource(given.signal):

@@ -46,7 +46,7 @@ def version_under_way() -> Document | None:
 
 
 def converge(settings: Settings, config_sets: Sequence[str]) -> None:
-    """Returns once the stack's version has passed here, so that the action can vouch for it."""
+    """Wait until the stack's version has passed here, so that the action can vouch for it."""
     own_sets = settings.cfn_init.update_config_sets or settings.cfn_init.config_sets
     if tuple(config_sets) != own_sets:
         log.warning(

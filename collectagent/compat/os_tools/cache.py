@@ -35,7 +35,7 @@ class Exploded(dict[str, Any]):
 
 
 def pack(served: Sequence[Entry], deployment_keys: Sequence[str] = ()) -> Document:
-    """As text, because a snapshot sorts keys."""
+    """Keep the entries as text, because a snapshot sorts keys."""
     return {"served": json.dumps(served), "deployment_keys": list(deployment_keys)}
 
 

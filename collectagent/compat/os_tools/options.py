@@ -93,7 +93,7 @@ class Argument(NamedTuple):
 
 
 def parse_arguments(argv: Sequence[str]) -> list[Argument]:
-    """In the order given, because a file that is named after a flag beats that flag."""
+    """Keep the arguments in their order, because a file that is named after a flag beats it."""
     given: list[Argument] = []
 
     class Note(argparse.Action):
