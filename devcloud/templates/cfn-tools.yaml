@@ -110,9 +110,9 @@ Outputs:
           - Ref: AWS::Region
           - ' --access-key '
           - Ref: Key
-          - ' --secret-key '
+          - " --secret-key '"  # Heat's secrets hold some of !@#%^&*.
           - Fn::GetAtt: [Key, SecretAccessKey]
-          - "\n"
+          - "'\n"
           - Ref: Root
           - "/opt/aws/bin/cfn-signal -e $? '"
           - Ref: Handle

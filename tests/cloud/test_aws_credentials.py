@@ -179,6 +179,11 @@ def test_bad_credential_file_is_refused_with_its_cause(server, content, mode, ca
         aws_signers.read_credential_file(Path(server.write("keys", content, mode)), Cfn())
 
 
+def test_a_secret_from_heat_keeps_its_punctuation(server):
+    path = Path(server.write("keys", "AWSAccessKeyId=a\nAWSSecretKey=#b!@#%^&*\n"))
+    assert aws_signers.read_credential_file(path, Cfn()).secret == "#b!@#%^&*"
+
+
 def test_heats_dialect_takes_a_credential_file_of_any_mode(server):
     path = Path(server.write("keys", FILE, 0o644))
     assert aws_signers.read_credential_file(path, Cfn(dialect="heat")).name == "EXAMPLEKEYID"

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 
 import pytest
 
@@ -34,7 +35,9 @@ def test_template_in_the_usual_aws_shape_creates_and_updates(cloud, new_guest):
     with booted(guest) as systemd:
         for resource in ("Config", "Handle", "Key"):
             stack.boot_metadata(resource)
-        systemd.inside("bash", guest.write("/user-data", stack.show()["outputs"]["UserData"]))
+        script = stack.show()["outputs"]["UserData"]
+        assert re.search(r"--secret-key '\S+'\n", script), "only some secrets survive unquoted"
+        systemd.inside("bash", guest.write("/user-data", script))
         stack.outputs("CREATE_COMPLETE")
         await_served(guest, "hello")
         systemd.inside(guest.path("/opt/aws/bin/cfn-hup"), "status", "--wait")
