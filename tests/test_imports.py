@@ -26,6 +26,12 @@ def test_each_command_can_be_the_first_import_and_every_module_loads():
     subprocess.run([sys.executable, "-c", EACH_COMMAND_ALONE], check=True)
 
 
+def test_cfn_init_starts_without_the_libraries_that_few_configs_need():
+    script = "import sys, collectagent.cli.main, collectagent.compat.cfn.init; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"pystache", "requests"} & set(loaded) == set()
+
+
 def test_shipped_files_import_only_the_hook_module():
     files = [*PROJECT.glob("hooks/[0-9]*"), *PROJECT.glob("health/[0-9]*")]
     imports = re.compile(r"^(?:from|import) collectagent.*", re.M)

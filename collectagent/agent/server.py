@@ -9,7 +9,6 @@ import random
 import time
 from collections.abc import Callable, Sequence
 
-from collectagent import templates
 from collectagent.agent import inside
 from collectagent.agent.chronicle import Chronicle
 from collectagent.agent.collect import Collector
@@ -36,7 +35,8 @@ from collectagent.system.control import Control
 from collectagent.system.files import version_of
 from collectagent.system.log import Complaints, log, mask
 from collectagent.system.output import Output
-from collectagent.templates import Rendered
+from collectagent.templates import changeset
+from collectagent.templates.rendered import Rendered
 
 _REBOOT_COMMAND_TIMEOUT = 120
 _LONGEST_OUTPUT_IN_CURSOR = 1024
@@ -292,7 +292,7 @@ class Server:
         with contextlib.suppress(AgentError):
             found, sound = self.setup.settings_as_found(), self.setup.sound_settings
             place = self.store.keep_replaced(found.name, found.content or b"")
-            templates.restore([sound])
+            changeset.restore([sound])
             problem += f" [the earlier file is back, and this one is kept in {place}]"
         error = mask(f"left settings that cannot be used: {problem}")
         return ending._replace(status="failed", error=error, last_words="", hopeless=True)

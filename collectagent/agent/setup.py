@@ -28,8 +28,8 @@ from collectagent.steps.templates import Templates
 from collectagent.system.cache import Cache
 from collectagent.system.files import version_of
 from collectagent.system.host import system_path
-from collectagent.templates import Attributes, Rendered, target
-from collectagent.templates.rendered import IN_PLACE
+from collectagent.templates import target
+from collectagent.templates.rendered import IN_PLACE, Attributes, Rendered
 
 _LEAST_CHECK_TIMEOUT = 10
 

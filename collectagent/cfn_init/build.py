@@ -21,7 +21,7 @@ from collectagent.system.files import explain
 from collectagent.system.host import system_path
 from collectagent.system.log import log, mask
 from collectagent.system.output import Output
-from collectagent.templates import Rendered
+from collectagent.templates.rendered import Rendered
 
 if TYPE_CHECKING:
     from collectagent.cfn_init.downloads import Downloads

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import html
 import io
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from collectagent.cfn_init import undoing
 from collectagent.cfn_init.accounts import group_named, user_named
 from collectagent.cfn_init.build import Build, native, place
 from collectagent.cfn_init.model import File, InitError
-from collectagent.metadata.document import MAX_BYTES, TOO_BIG
-from collectagent.system.control import Control
+from collectagent.errors import TemplateError
 from collectagent.system.log import log
-from collectagent.templates import Attributes, Rendered, TemplateError, mustache, target
+from collectagent.templates import target
+from collectagent.templates.rendered import Attributes, Rendered
 
 # Below such a directory every file is read or served, a `.bak` too.
 _LIVE = re.compile(r".*(\.d|[-_]enabled)|cron.*|manifests|hooks|plugins|collectagent|www|html")
-_NAME = "the template"
-_TIMEOUT = 60
 
 
 def apply(build: Build) -> None:
@@ -51,7 +48,9 @@ def _file(build: Build, name: str, file: File, data: IO[bytes]) -> None:
     attributes = Attributes(mode, *_owner(build, file, path, old), write=write)
     wanted = Rendered(name, path, file.content or b"", attributes)
     if file.context is not None:
-        wanted = wanted._replace(content=_with_context(data, file.context, build.control))
+        from collectagent.cfn_init import context  # Few files need pystache, which is slow to load.
+
+        wanted = wanted._replace(content=context.render(data, file.context, build.control))
     elif file.source:
         wanted = wanted._replace(source=Path(f"/proc/self/fd/{data.fileno()}"))
     _put(build, wanted, "write")
@@ -121,39 +120,3 @@ def _id(
             raise InitError(f"there is no {kind} {name}: add it under {kind}s")
         log.warning("there is no %s %s, so the file is not given to it", kind, name)
     return usual
-
-
-def _with_context(template: IO[bytes], context: Mapping[str, Any], control: Control) -> bytes:
-    """Render with our one Mustache, but with the escaping of HTML that cfn-init has."""
-    if len(data := template.read(MAX_BYTES + 1)) > MAX_BYTES:
-        raise InitError(f"{_NAME} {TOO_BIG}")
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        raise InitError("it has a context, but is not UTF-8 text") from None
-    return _Engine(text, control).expand("{{>.}}", dict(context), _NAME)
-
-
-class _Engine(mustache.Engine):
-    """The template is its only partial, which lets it be read by the parser below."""
-
-    def __init__(self, text: str, control: Control) -> None:
-        super().__init__(None, control, _TIMEOUT)
-        self._text = text
-
-    def partial(self, name: str, indent: str) -> Any:
-        text, self._text = self._text, ""
-        return _Parser(_NAME, text, trims_lone_tags=False).parsed()
-
-
-class _Parser(mustache._Parser):
-    def _make_interpolation_node(self, kind: str, name: str, indent: str) -> Any:
-        node = super()._make_interpolation_node(kind, name, indent)
-        return node if kind else _Escaped(node)
-
-
-class _Escaped(NamedTuple):
-    variable: Any
-
-    def render(self, engine: mustache.Engine, scopes: Any) -> str:
-        return html.escape(self.variable.render(engine, scopes), quote=False).replace('"', "&quot;")

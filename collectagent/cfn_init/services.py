@@ -15,7 +15,7 @@ from collectagent.cfn_init.memory import NOTES
 from collectagent.cfn_init.model import Config, InitError, Service, Trigger
 from collectagent.system.host import system_path
 from collectagent.system.log import log
-from collectagent.templates import Rendered
+from collectagent.templates.rendered import Rendered
 
 _ROLLBACK = "the rollback"  # In place of a config's name.
 _PROPERTIES = "Id,FragmentPath,DropInPaths,EnvironmentFiles,ExecStart,WorkingDirectory"

@@ -16,7 +16,8 @@ from collectagent.cfn_init.build import Build, native, place
 from collectagent.cfn_init.model import PIECE, InitError, is_url
 from collectagent.metadata.document import digest
 from collectagent.system.log import log
-from collectagent.templates import Attributes, Rendered, target
+from collectagent.templates import target
+from collectagent.templates.rendered import Attributes, Rendered
 
 _GITHUB_BALL = re.compile(r"https?://github\.com/.*?/(zipball|tarball)/", re.IGNORECASE)
 _MOST_LINKS = 40

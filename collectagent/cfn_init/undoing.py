@@ -9,12 +9,12 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from collectagent import templates
 from collectagent.cfn_init.build import Build, place
 from collectagent.cfn_init.memory import DIRECTORY, NOTES
 from collectagent.metadata.document import digest
 from collectagent.system.log import log
-from collectagent.templates import Rendered, target
+from collectagent.templates import changeset, target
+from collectagent.templates.rendered import Rendered
 
 _ONLY_ACCESS = re.compile(r"((mode|owner|group) \d+ to \d+(, )?)+")
 
@@ -22,7 +22,7 @@ _ONLY_ACCESS = re.compile(r"((mode|owner|group) \d+ to \d+(, )?)+")
 def announce(build: Build, item: str, verb: str, stale: Sequence[Rendered]) -> bool:
     """Record a change, and return whether to make it. A mode or an owner restarts nothing."""
     if build.dry:
-        templates.judge(stale)
+        changeset.judge(stale)
     for file in stale:
         if not _ONLY_ACCESS.fullmatch(why := file.difference()):
             return build.change(item, verb, f"{file.name}: {why}".removeprefix(f"{item}: "))
@@ -38,7 +38,7 @@ def write(build: Build, files: Sequence[Rendered], *, durable: bool = True) -> l
         if build.remember:
             build.remember([*found, *_trigger_note(build)])
 
-    templates.commit(files, remember=note, control=build.control, keep=build.keep, durable=durable)
+    changeset.commit(files, remember=note, control=build.control, keep=build.keep, durable=durable)
     return images
 
 
@@ -61,7 +61,7 @@ def clear_away(build: Build, directory: Path) -> None:
     """Remove it, but save its files, since a program may have put its data there."""
     kinds = {path: target.kind(path) or 0 for path in (directory, *directory.rglob("*"))}
     gone = [Rendered(str(path), path, None, kind=kind) for path, kind in kinds.items()]
-    templates.judge(gone)
+    changeset.judge(gone)
     saved = shelf(directory, "directory")
     for path in (path for path, kind in kinds.items() if kind == stat.S_IFREG):
         (copy := saved / path.relative_to(directory)).parent.mkdir(parents=True, exist_ok=True)

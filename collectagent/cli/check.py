@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from collectagent import templates
 from collectagent.agent.looking import Look
 from collectagent.agent.setup import Setup
 from collectagent.cli import display, options
@@ -31,6 +30,7 @@ from collectagent.system import process, programs
 from collectagent.system.log import Complaints
 from collectagent.system.output import Output
 from collectagent.system.trust import require_trusted
+from collectagent.templates import tree
 
 _SELF_CHECK_TIMEOUT = 30
 _FOR_HOOKS_ONLY = ("watch", "files", "on", "stage")
@@ -163,15 +163,13 @@ def _templates(settings: Settings, view: View | None, *, accounts: bool) -> Iter
     directory = settings.templates_dir
     try:
         if directory and directory.is_dir():
-            remarks = templates.remarks_on(directory)
+            remarks = tree.remarks_on(directory)
             yield from (Finding("templates", remark, warning=True) for remark in remarks)
-        if directory and templates.fingerprint(directory, required=is_named(settings)):
-            templates.require_trusted_tree(directory)
-            templates.validate(directory, accounts=accounts, required=is_named(settings))
+        if directory and tree.fingerprint(directory, required=is_named(settings)):
+            tree.require_trusted_tree(directory)
+            tree.validate(directory, accounts=accounts, required=is_named(settings))
             policy = settings.missing_keys
-            missing = view and templates.missing_keys_in(
-                directory, view.document, missing_keys=policy
-            )
+            missing = view and tree.missing_keys_in(directory, view.document, missing_keys=policy)
             yield from (Finding("templates", warning, warning=True) for warning in missing or ())
             yield Finding("templates", f"those in {directory} are well formed")
     except AgentError as error:

@@ -6,7 +6,6 @@ import argparse
 import difflib
 import re
 
-from collectagent import templates
 from collectagent.agent.looking import Look
 from collectagent.cli import display, options
 from collectagent.cli.dry_run import previewing
@@ -16,6 +15,7 @@ from collectagent.metadata.redaction import MASK, is_secret
 from collectagent.steps.templates import is_named, render
 from collectagent.system.files import read_bounded
 from collectagent.system.log import secrets
+from collectagent.templates import changeset, tree
 
 _ASSIGNMENT = re.compile(r"""(.\s*(?:export\s+)?["']?([\w.-]+)["']?\s*[=:]\s*)\S.*""")
 _COLOURS = {"+": "green", "-": "red"}
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     look = Look(previewing(options.loader(arguments), arguments.metadata))
     view = look.require_view()
     directory, settings = view.settings.templates_dir, view.settings
-    if not directory or not templates.fingerprint(directory, required=is_named(settings)):
+    if not directory or not tree.fingerprint(directory, required=is_named(settings)):
         display.say(f"there are no templates in {directory}")
         return Exit.OK
     _learn_earlier_secrets(look)
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         display.say("every rendered file is up to date")
     for warning in (warning for file in rendered for warning in file.warnings):
         display.say(f"warning: {warning}", "yellow")
-    templates.judge(rendered, timeout=settings.hook_timeout)
+    changeset.judge(rendered, timeout=settings.hook_timeout)
     return Exit.OK
 
 

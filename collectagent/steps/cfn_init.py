@@ -25,7 +25,7 @@ from collectagent.system.control import Control
 from collectagent.system.log import log, mask
 from collectagent.system.output import Output
 from collectagent.system.process import Command, Result
-from collectagent.templates import Rendered
+from collectagent.templates.rendered import Rendered
 
 
 @dataclass

@@ -25,7 +25,7 @@ from collectagent.system.files import version_of
 from collectagent.system.log import Complaints, log, secrets
 from collectagent.system.output import Output
 from collectagent.system.process import Command, Result
-from collectagent.templates import Rendered
+from collectagent.templates.rendered import Rendered
 
 
 class View(NamedTuple):

@@ -10,12 +10,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from collectagent import templates
 from collectagent.config.settings import Settings
 from collectagent.core.drift import digests_of
 from collectagent.core.facts import Drift, Ending, StepFacts, Task
 from collectagent.core.records import TEMPLATES, UNDO, Cursor
-from collectagent.errors import AgentError
+from collectagent.errors import AgentError, TemplateError
 from collectagent.metadata.document import digest, digest_bytes
 from collectagent.state.snapshots import Snapshots
 from collectagent.steps.launcher import Launcher, View
@@ -23,8 +22,9 @@ from collectagent.steps.step import Step
 from collectagent.system.control import Control
 from collectagent.system.files import version_of
 from collectagent.system.log import log, mask
-from collectagent.templates import Rendered, target
+from collectagent.templates import changeset, target, tree
 from collectagent.templates.changeset import Changes
+from collectagent.templates.rendered import Attributes, Rendered
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Templates(Step):
     @classmethod
     def of(cls, settings: Settings) -> Templates:
         directory = settings.templates_dir
-        found = directory and templates.fingerprint(directory, required=is_named(settings))
+        found = directory and tree.fingerprint(directory, required=is_named(settings))
         return cls(
             fingerprint=f"{found} {settings.render_root}" * bool(found), on=("change", "boot")
         )
@@ -66,7 +66,7 @@ class Templates(Step):
             wanted = _ours(task, files)
             if judge:
                 timeout = view.settings.hook_timeout
-                stale = templates.judge(wanted, control=launcher.control, timeout=timeout)
+                stale = changeset.judge(wanted, control=launcher.control, timeout=timeout)
             else:
                 stale = [(file, why) for file in wanted if (why := file.difference())]
         except AgentError as error:
@@ -86,7 +86,7 @@ class Templates(Step):
 
         try:
             files = self._wanted(task, view, launcher)
-            written = templates.commit(
+            written = changeset.commit(
                 _ours(task, files),
                 remember=remember,
                 control=launcher.control,
@@ -96,14 +96,13 @@ class Templates(Step):
         except AgentError as error:
             if not launcher.control.stopping:
                 with contextlib.suppress(AgentError):
-                    templates.restore(stored_files(unjudged, snapshots))
+                    changeset.restore(stored_files(unjudged, snapshots))
             failure = _failure(error, launcher)
             return failure._replace(files=None if files is None else _digests(task, files))
         _log("rendered", written)
         ours = _ours(task, files)
         memo = {
-            "marks": _spared(task, "marks")
-            | {f.name: templates.mark_on_disk(f.target) for f in ours},
+            "marks": _spared(task, "marks") | {f.name: target.mark_on_disk(f.target) for f in ours},
             "contents": _spared(task, "contents") | {f.name: f.content_mark for f in ours},
         }
         kept = snapshots.put({"files": [file.to_json() for file in files]})
@@ -134,7 +133,7 @@ class Undo(Step):
     def run(self, task: Task, view: View, launcher: Launcher) -> Ending:
         try:
             images = stored_files(task.stored or (), launcher.store.snapshots)
-            restored = templates.restore(images, launcher.control)
+            restored = changeset.restore(images, launcher.control)
         except AgentError as error:
             return _failure(error, launcher)._replace(printed={UNDO: mask(str(error))})
         _log("put back", restored)
@@ -150,8 +149,8 @@ def render(view: View, control: Control | None = None) -> list[Rendered]:
     settings = view.settings
     if not settings.templates_dir:
         return []
-    templates.require_trusted_tree(settings.templates_dir)
-    return templates.render(
+    tree.require_trusted_tree(settings.templates_dir)
+    return tree.render(
         settings.templates_dir,
         view.document,
         settings.render_root,
@@ -166,7 +165,7 @@ def stored_files(names: Sequence[str], snapshots: Snapshots) -> list[Rendered]:
     found: list[Rendered] = []
     for name in names:
         if (stored := snapshots.get(name, hold=False)) is None:
-            raise templates.TemplateError("the stored copy of the last good files is lost")
+            raise TemplateError("the stored copy of the last good files is lost")
         found += map(Rendered.from_json, stored["files"])
     return found
 
@@ -195,10 +194,10 @@ def _on_disk(path: Path, _version: object) -> tuple[str, str, frozenset[str]]:
     if found and data is not None:
         access = stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid
         stated = itertools.product(*((None, value) for value in access))
-        files = [Rendered("", path, data, templates.Attributes(m, u, g)) for m, u, g in stated]
+        files = [Rendered("", path, data, Attributes(m, u, g)) for m, u, g in stated]
     else:
         files = [] if found else [Rendered("", path, None)]
-    marks = templates.mark_on_disk(path), templates.content_mark_on_disk(path)
+    marks = target.mark_on_disk(path), target.content_mark_on_disk(path)
     return *marks, frozenset(file.digest for file in files)
 
 

@@ -6,7 +6,8 @@ import json
 import pytest
 
 from collectagent.cfn_init import InitError
-from collectagent.templates import Rendered, restore
+from collectagent.templates.changeset import restore
+from collectagent.templates.rendered import Rendered
 from tests.cfn_init.machine import directory, hardlink, symlink, tar
 
 # A unit's state is the files UNIT.enabled and UNIT.active. A restart lists what it would read.

@@ -6,8 +6,9 @@ import shutil
 import pytest
 import trustme
 
-from collectagent import templates
-from collectagent.templates import TemplateError
+from collectagent.errors import TemplateError
+from collectagent.templates import changeset
+from collectagent.templates.tree import render
 
 NGINX = """pid {{root}}/nginx.pid;
 error_log stderr;
@@ -40,8 +41,8 @@ def committing(tmp_path, tree):
 
     def commit(**document):
         root = tmp_path / "root"
-        files = templates.render(tmp_path / "tree", {"root": str(root), **document}, root)
-        return [file.name for file, _ in templates.commit(files, remember=lambda images: None)]
+        files = render(tmp_path / "tree", {"root": str(root), **document}, root)
+        return [file.name for file, _ in changeset.commit(files, remember=lambda images: None)]
 
     return commit
 

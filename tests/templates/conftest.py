@@ -1,7 +1,7 @@
 import pytest
 
-from collectagent import templates
 from collectagent.system.log import secrets
+from collectagent.templates.tree import render
 
 
 @pytest.fixture(autouse=True)
@@ -31,12 +31,12 @@ def tree(tmp_path):
 
 @pytest.fixture
 def rendered(tree, tmp_path):
-    def render(text="new", control="", name="etc/x"):
+    def make(text="new", control="", name="etc/x"):
         directory = tree({name: text, f"{name}.oac": control})
-        files = templates.render(directory, {}, tmp_path / "root")
+        files = render(directory, {}, tmp_path / "root")
         return next(file for file in files if file.name == f"/{name}")
 
-    return render
+    return make
 
 
 @pytest.fixture

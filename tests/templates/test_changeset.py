@@ -9,17 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from collectagent.errors import TemplateError
 from collectagent.system.files import PARTIAL_PREFIX, scratch_directory
-from collectagent.templates import (
-    Attributes,
-    Rendered,
-    TemplateError,
-    commit,
-    content_mark_on_disk,
-    judge,
-    mark_on_disk,
-    restore,
-)
+from collectagent.templates.changeset import commit, judge, restore
+from collectagent.templates.rendered import Attributes, Rendered
+from collectagent.templates.target import content_mark_on_disk, mark_on_disk
 
 
 @pytest.fixture

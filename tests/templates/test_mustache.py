@@ -5,8 +5,9 @@ import tracemalloc
 
 import pytest
 
+from collectagent.errors import TemplateError
 from collectagent.system.control import Control
-from collectagent.templates import TemplateError, mustache
+from collectagent.templates import mustache
 
 HOSTS = {"hosts": [{"ip": f"10.0.0.{n}"} for n in range(500)], "big": "x" * 2**20}
 ENDLESS = "{{#hosts}}" * 5 + "{{/hosts}}" * 5

@@ -8,8 +8,10 @@ import struct
 
 import pytest
 
-from collectagent import templates
-from collectagent.templates import Rendered, TemplateError, mark_on_disk
+from collectagent.errors import TemplateError
+from collectagent.templates import changeset
+from collectagent.templates.rendered import Rendered
+from collectagent.templates.target import mark_on_disk
 from tests.templates.writing import write
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
@@ -105,7 +107,7 @@ def test_a_link_that_another_user_could_have_planted_is_refused(rendered, tmp_pa
     first.symlink_to(second / "x" if way == "a directory" else second)
     plant(first if way == "last" else second)
     file = rendered(control=IN_PLACE)
-    for attempt in (lambda: templates.judge([file]), lambda: write(file), file.as_found):
+    for attempt in (lambda: changeset.judge([file]), lambda: write(file), file.as_found):
         with pytest.raises(TemplateError, match="could have planted"):
             attempt()
     assert real.read_text() == "old"
@@ -170,7 +172,7 @@ def test_a_stored_image_undoes_a_write(rendered, target, start, control, text):
     write(stored(file))
     assert file.difference() == ""
     assert bool(image.difference()) == (described(target.parent) != before)
-    templates.restore([image])
+    changeset.restore([image])
     assert (described(target.parent), mark_on_disk(target)) == (before, mark)
 
 
@@ -178,7 +180,7 @@ def test_an_image_brings_back_the_acl_of_a_file_that_was_removed(rendered, marke
     before, file = extended(marked), rendered("", "allow_empty: no")
     image = stored(file.as_found())
     write(file)
-    templates.restore([image])
+    changeset.restore([image])
     assert extended(marked) == before
 
 

@@ -4,10 +4,18 @@ import os
 
 import pytest
 
-from collectagent import templates
-from collectagent.errors import ConfigError
+from collectagent.errors import ConfigError, TemplateError
 from collectagent.system.log import secrets
-from collectagent.templates import TemplateError
+from collectagent.templates import changeset
+from collectagent.templates.rendered import Rendered
+from collectagent.templates.tree import (
+    fingerprint,
+    missing_keys_in,
+    remarks_on,
+    render,
+    require_trusted_tree,
+    validate,
+)
 
 DOCUMENT = {
     "text": "<a & 'b'>",
@@ -22,7 +30,7 @@ DOCUMENT = {
 
 
 def contents(directory, document=DOCUMENT, **options):
-    files = templates.render(directory, document, directory.parent / "root", **options)
+    files = render(directory, document, directory.parent / "root", **options)
     return {file.name: file.content for file in files}
 
 
@@ -56,7 +64,7 @@ def test_mustache_has_the_meaning_that_existing_trees_expect(tree, template, exp
 )
 def test_a_broken_template_is_named_with_its_cause(tree, template, cause):
     directory = tree({"etc/good": "x", "etc/bad": template})
-    for attempt in (contents, templates.validate):
+    for attempt in (contents, validate):
         with pytest.raises(TemplateError) as caught:
             attempt(directory)
         assert str(directory / "etc/bad") in str(caught.value)
@@ -78,8 +86,8 @@ def test_rendering_maps_every_file_and_writes_none(tree, tmp_path):
 
 def test_a_missing_directory_holds_no_templates(tmp_path):
     assert contents(tmp_path / "absent") == {}
-    assert templates.fingerprint(tmp_path / "absent") == ""
-    templates.require_trusted_tree(tmp_path / "absent")
+    assert fingerprint(tmp_path / "absent") == ""
+    require_trusted_tree(tmp_path / "absent")
 
 
 def test_a_pipe_in_the_tree_is_refused_and_not_waited_for(tree):
@@ -131,7 +139,7 @@ def test_a_mustache_template_with_a_run_bit_is_explained(tree):
 
 
 def test_validation_runs_nothing(tree, tmp_path):
-    templates.validate(tree({"x": f"#!/bin/sh\ntouch {tmp_path}/ran # {{{{#a}}}}"}))
+    validate(tree({"x": f"#!/bin/sh\ntouch {tmp_path}/ran # {{{{#a}}}}"}))
     assert not (tmp_path / "ran").exists()
 
 
@@ -143,21 +151,21 @@ def test_the_fingerprint_follows_every_kind_of_edit(tree):
         lambda: (directory / "etc/x").rename(directory / "etc/y"),
         lambda: (directory / "etc/x.oac").unlink(),
     ]
-    seen = [templates.fingerprint(directory)]
-    assert templates.fingerprint(directory) == seen[0] != ""
+    seen = [fingerprint(directory)]
+    assert fingerprint(directory) == seen[0] != ""
     for edit in edits:
         edit()
-        seen.append(templates.fingerprint(directory))
+        seen.append(fingerprint(directory))
     assert len(set(seen)) == len(seen)
 
 
 @pytest.mark.parametrize("loose", ["", "etc", "etc/x", "etc/x.oac"])
 def test_a_tree_that_others_can_write_is_refused(tree, loose):
     directory = tree({"etc/x": "a", "etc/x.oac": ""})
-    templates.require_trusted_tree(directory)
+    require_trusted_tree(directory)
     (directory / loose).chmod(0o777)
     with pytest.raises(ConfigError, match="other users can write"):
-        templates.require_trusted_tree(directory)
+        require_trusted_tree(directory)
 
 
 LEFTOVERS = [".x.swp", ".x.swn", "x~", ".bashrc~", "#x#", "x.bak", "x.oac.orig", "x.rpmnew", "._x"]
@@ -166,22 +174,22 @@ MEANT = [".bashrc", ".ssh/config", ".gitconfig", ".save", "sw.conf"]
 
 def test_leftovers_are_passed_over_and_named_while_dot_files_render(tree):
     directory = tree({f"etc/{name}": "a" for name in MEANT})
-    before = templates.fingerprint(directory)
+    before = fingerprint(directory)
     tree({f"etc/{name}": b"\xff" for name in LEFTOVERS})
     tree({".git/hooks/update.sample": "#!/bin/sh\nexit 1", "etc.old/x": "a"})
     (directory / ".git").chmod(0o777)
     (directory / "etc/.#x").symlink_to("root@host.1234")
-    assert templates.fingerprint(directory) == before
-    templates.require_trusted_tree(directory)
+    assert fingerprint(directory) == before
+    require_trusted_tree(directory)
     assert set(contents(directory)) == {f"/etc/{name}" for name in MEANT}
-    named = {os.path.basename(text.split()[0]) for text in templates.remarks_on(directory)}
+    named = {os.path.basename(text.split()[0]) for text in remarks_on(directory)}
     assert named == {*LEFTOVERS, ".git", ".#x", "etc.old"}
 
 
 def test_a_control_file_shows_that_a_name_like_a_leftovers_is_meant(tree):
     directory = tree({"a.disabled": "a", "a.disabled.oac": "", "b.tmp/c": "c", "b.tmp.oac": ""})
     assert contents(directory) == {"/a.disabled": b"a", "/b.tmp/c": b"c"}
-    assert templates.remarks_on(directory) == []
+    assert remarks_on(directory) == []
 
 
 def test_a_linked_directory_is_rendered_watched_and_must_be_trusted(tree, tmp_path):
@@ -189,11 +197,11 @@ def test_a_linked_directory_is_rendered_watched_and_must_be_trusted(tree, tmp_pa
     (directory / "opt").symlink_to(tmp_path / "shared")
     assert contents(directory) == {"/etc/y": b"b", "/opt/x": b"a"}
     assert contents(directory, as_original=True) == {"/etc/y": b"b"}
-    before = templates.fingerprint(directory)
+    before = fingerprint(directory)
     (tmp_path / "shared/x").chmod(0o666)
-    assert templates.fingerprint(directory) != before
+    assert fingerprint(directory) != before
     with pytest.raises(ConfigError, match="other users can write"):
-        templates.require_trusted_tree(directory)
+        require_trusted_tree(directory)
 
 
 @pytest.mark.parametrize("to", [".", "..", "/", "../opt"])
@@ -201,7 +209,7 @@ def test_links_that_lead_in_a_circle_are_refused(tree, to):
     directory = tree({"etc/x": "a", "opt/x": "b"})
     (directory / "etc/link").symlink_to(to)
     (directory / "opt/link").symlink_to("../etc")
-    assert templates.fingerprint(directory)
+    assert fingerprint(directory)
     with pytest.raises(TemplateError, match="link is a link to a directory that holds it"):
         contents(directory)
 
@@ -209,7 +217,7 @@ def test_links_that_lead_in_a_circle_are_refused(tree, to):
 def test_a_directory_that_was_named_or_linked_must_exist(tmp_path):
     (tmp_path / "link").symlink_to("absent")
     for name, required in (("absent", True), ("link", False)):
-        assert templates.fingerprint(tmp_path / name, required=required)
+        assert fingerprint(tmp_path / name, required=required)
         with pytest.raises(TemplateError, match=f"no directory .*/{name}: correct templates_dir"):
             contents(tmp_path / name, required=required)
 
@@ -221,7 +229,7 @@ def test_a_misspelt_control_file_fails_and_one_that_is_left_over_is_named(tree, 
         contents(directory)
     assert contents(directory, as_original=True)
     assert contents(tree({"etc/nova.conf.oac": ""}))
-    [stray] = templates.remarks_on(directory)
+    [stray] = remarks_on(directory)
     assert stray.startswith(f"{directory}/etc/{name}.oac controls nothing")
 
 
@@ -234,10 +242,10 @@ def test_a_broken_link_for_a_control_file_does_not_mean_the_default_mode(tree):
 
 def test_an_owner_that_is_yet_to_be_made_can_be_let_pass(tree):
     directory = tree({"x": "{{a}}", "x.oac": "owner: no-such-user"})
-    with pytest.raises(templates.TemplateError, match="on this machine"):
-        templates.validate(directory)
-    templates.validate(directory, accounts=False)
-    assert len(templates.missing_keys_in(directory, {})) == 1
+    with pytest.raises(TemplateError, match="on this machine"):
+        validate(directory)
+    validate(directory, accounts=False)
+    assert len(missing_keys_in(directory, {})) == 1
 
 
 MISSPELT = "{{nothing}}{{#absent}}{{gone}}{{/absent}}\n{{#hosts}}{{pi}}{{/hosts}}\n{{mpa.b}}"
@@ -245,14 +253,14 @@ MISSPELT = "{{nothing}}{{#absent}}{{gone}}{{/absent}}\n{{#hosts}}{{pi}}{{/hosts}
 
 def test_a_missing_key_is_named_once_with_its_line_and_the_nearest_key(tree, tmp_path):
     directory = tree({"x": MISSPELT + "{{>p}}", "p.mustache": "{{qqq}}"})
-    [file] = templates.render(directory, DOCUMENT, tmp_path)
+    [file] = render(directory, DOCUMENT, tmp_path)
     assert file.warnings == (
         f"{directory}/x, line 2: pi is not in the metadata (the nearest key is ip)",
         f"{directory}/x, line 3: mpa.b is not in the metadata (the nearest key is map.b)",
         f"{directory}/p.mustache, line 1: qqq is not in the metadata (nor is any key like it)",
     )
     tree({"program": "#!/bin/sh\nexit 1 # {{a}}"})
-    assert templates.missing_keys_in(directory, DOCUMENT) == list(file.warnings)
+    assert missing_keys_in(directory, DOCUMENT) == list(file.warnings)
 
 
 @pytest.mark.parametrize(
@@ -265,7 +273,7 @@ def test_a_missing_key_is_named_once_with_its_line_and_the_nearest_key(tree, tmp
 )
 def test_a_control_file_overrides_the_setting_for_missing_keys(tree, setting, control, fails):
     directory = tree({"x": MISSPELT, "x.oac": control})
-    for attempt in (contents, templates.missing_keys_in):
+    for attempt in (contents, missing_keys_in):
         if fails:
             with pytest.raises(TemplateError, match=r"line 2: pi .* line 3: mpa\.b"):
                 attempt(directory, DOCUMENT, missing_keys=setting)
@@ -282,8 +290,8 @@ def test_a_missing_partial_fails_as_a_key_does_and_the_way_out_is_named(tree):
 
 def test_only_the_first_missing_keys_of_a_tree_cost_a_search(tree, tmp_path):
     directory = tree({name: "".join(f"{{{{k{n}}}}}" for n in range(7)) for name in "abc"})
-    rendered = [w for file in templates.render(directory, {}, tmp_path) for w in file.warnings]
-    for warnings in (rendered, templates.missing_keys_in(directory, {})):
+    rendered = [w for file in render(directory, {}, tmp_path) for w in file.warnings]
+    for warnings in (rendered, missing_keys_in(directory, {})):
         assert [warning.endswith(")") for warning in warnings] == [True] * 10 + [False] * 11
 
 
@@ -310,8 +318,8 @@ WITH_SECRETS = {
     ],
 )
 def test_a_new_file_with_a_secret_is_closed_to_others(tree, tmp_path, template, mode):
-    [file] = templates.render(tree({"x": template}), WITH_SECRETS, tmp_path / "root")
-    assert templates.Rendered.from_json(file.to_json()).access()[0] == mode
+    [file] = render(tree({"x": template}), WITH_SECRETS, tmp_path / "root")
+    assert Rendered.from_json(file.to_json()).access()[0] == mode
 
 
 def test_an_old_file_a_stated_mode_and_a_closed_directory_need_no_closing(tree, tmp_path):
@@ -320,5 +328,5 @@ def test_an_old_file_a_stated_mode_and_a_closed_directory_need_no_closing(tree, 
     root = tmp_path / "root"
     (root / "closed").mkdir(0o750, parents=True)
     (root / "old").touch(0o644)
-    templates.commit(templates.render(directory, WITH_SECRETS, root), remember=lambda _: None)
+    changeset.commit(render(directory, WITH_SECRETS, root), remember=lambda _: None)
     assert [(root / name).stat().st_mode & 0o777 for name in names] == [0o644, 0o640, 0o644, 0o644]

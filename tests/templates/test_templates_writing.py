@@ -8,8 +8,9 @@ import stat
 
 import pytest
 
+from collectagent.errors import TemplateError
 from collectagent.system.log import log
-from collectagent.templates import TemplateError, control_file
+from collectagent.templates import control_file
 from tests.templates.writing import write
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

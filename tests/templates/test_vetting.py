@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from collectagent import templates
+from collectagent.errors import TemplateError
 from collectagent.system.log import secrets
-from collectagent.templates import TemplateError
+from collectagent.templates import changeset
 from tests.harness import COMMAND
 
 
@@ -23,7 +23,7 @@ def test_a_validator_sees_the_candidate_under_its_own_name_and_with_its_access(r
     before, found = everything(target.parent), target.stat()
     script = 'cat "$1"; stat -c " %a %u %g" "$1"; cat "${1%/*}/x"; echo " in $1" >&2; exit 3'
     with pytest.raises(TemplateError) as caught:
-        templates.judge([rendered("new", f"validate: sh -c '{script}' - %s")])
+        changeset.judge([rendered("new", f"validate: sh -c '{script}' - %s")])
     assert str(caught.value) == (
         "template /etc/x: its validator sh exited with status 3: "
         f"new 640 {found.st_uid} {found.st_gid}\nnew in {target}"
@@ -35,16 +35,16 @@ def test_every_file_is_vetted_and_no_directory_is_made(rendered, tmp_path):
     good = rendered("ok", "validate: grep -q ok %s", name="a b/$(c)/d")
     bad = rendered("no", "validate: [grep, -q, ok, '%s']", name="z/z")
     before = everything(tmp_path)
-    templates.judge([good])
+    changeset.judge([good])
     with pytest.raises(TemplateError, match=r"^template /z/z: .* exited with status 1$"):
-        templates.judge([good, bad])
+        changeset.judge([good, bad])
     assert everything(tmp_path) == before
 
 
 def test_the_candidate_itself_can_be_run(rendered, tree, tmp_path):
     file = rendered("{{!}}#!/bin/sh\necho ran; exit 1", "mode: 0700\nvalidate: '%s --check'")
     with pytest.raises(TemplateError, match=r"status 1: ran$"):
-        templates.judge([file])
+        changeset.judge([file])
 
 
 @pytest.mark.parametrize(
@@ -60,17 +60,17 @@ def test_a_validator_that_does_not_pass_says_why_but_no_secret(rendered, command
     try:
         with pytest.raises(TemplateError) as caught:
             file = rendered("password = hunter2!", f"validate: {command}")
-            templates.judge([file], timeout=0.3 if "sleep" in command else 60)
+            changeset.judge([file], timeout=0.3 if "sleep" in command else 60)
     finally:
         secrets.learn("vetting test", {})
     assert str(caught.value).endswith(ending)
 
 
 def test_a_file_that_stays_or_goes_is_not_validated(rendered, target):
-    templates.judge([rendered("old", "validate: false %s")])
-    templates.judge([rendered("", "validate: false %s\nallow_empty: no")])
+    changeset.judge([rendered("old", "validate: false %s")])
+    changeset.judge([rendered("", "validate: false %s\nallow_empty: no")])
     with pytest.raises(TemplateError):
-        templates.judge([rendered("", "validate: false %s")])
+        changeset.judge([rendered("", "validate: false %s")])
 
 
 @pytest.mark.parametrize(
@@ -87,13 +87,13 @@ def test_what_is_in_the_way_is_named(rendered, tmp_path, obstruct, control, caus
     (tmp_path / "root").mkdir()
     obstruct(tmp_path / "root/etc/x")
     with pytest.raises(TemplateError, match=f"^template /etc/x: .*{cause}"):
-        templates.judge([rendered(control=control)])
+        changeset.judge([rendered(control=control)])
 
 
 def test_two_templates_may_not_fight_over_one_file(rendered, target):
     target.with_name("y").symlink_to("x")
     with pytest.raises(TemplateError, match="/etc/y: template /etc/x also leads to"):
-        templates.judge([rendered("a"), rendered("b", "write: in-place", name="etc/y")])
+        changeset.judge([rendered("a"), rendered("b", "write: in-place", name="etc/y")])
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
-from collectagent import templates
+from collectagent.templates import changeset
 
 
 def write(*files):
     """Commits them, and gives the images of what was there."""
     images = []
-    templates.commit(files, remember=images.extend)
+    changeset.commit(files, remember=images.extend)
     return images

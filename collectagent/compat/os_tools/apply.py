@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from collectagent import __version__, templates
+from collectagent import __version__
 from collectagent.compat.os_tools import logs
 from collectagent.compat.os_tools.cache import read_value
 from collectagent.errors import AgentError, ConfigError
@@ -17,6 +17,7 @@ from collectagent.metadata.document import Document, as_text, merge
 from collectagent.system.control import Control
 from collectagent.system.host import system_path
 from collectagent.system.log import log, secrets, set_up
+from collectagent.templates import changeset, tree
 
 _NOT_A_BOOLEAN = 255
 _TEMPLATE_ROOTS = (
@@ -113,12 +114,12 @@ def _install(document: Document, options: argparse.Namespace) -> None:
     if not options.templates:  # Path would take it for the current directory.
         return
     with control.listening():
-        files = templates.render(directory, context, root, control=control, as_original=True)
+        files = tree.render(directory, context, root, control=control, as_original=True)
         if options.validate:  # The original's needs no right to write, and knows no validator.
             if any(file.attributes.validate for file in files):
-                templates.judge(files, control=control)
+                changeset.judge(files, control=control)
         else:
-            for file, why in templates.commit(files, remember=lambda _: None, control=control):
+            for file, why in changeset.commit(files, remember=lambda _: None, control=control):
                 verb = "deleting" if file.content is None else "writing"
                 log.info("%s %s (%s)", verb, file.target, why)
     log.info("success")
