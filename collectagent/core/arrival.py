@@ -77,10 +77,8 @@ def forgive(state: State) -> None:
     state.deferred = None
     for label, cursor in state.cursors.items():
         if cursor.status != "rebooting" and (cursor.ended or cursor.attempts):
-            reboots = 0 if cursor.status == "failed" else cursor.reboots
-            state.cursors[label] = cursor._replace(
-                reboots=reboots, ended=None, failing_since=None, hopeless=False, attempts=0
-            )
+            cursor = runs.afresh(cursor)
+            state.cursors[label] = cursor._replace(ended=None, failing_since=None, hopeless=False)
 
 
 def forget_answered_handles(state: State, signals: list[Signal]) -> None:

@@ -59,8 +59,7 @@ def begin(state: State, facts: Facts, task: Task, agent: str, behind: Iterable[s
     if task.news:
         attempted = [*(s for s in cursor.attempted if s != task.snapshot), task.snapshot]
         del attempted[1 : 1 + max(0, len(attempted) - MOST_ATTEMPTED)]
-        reboots = 0 if cursor.status == "failed" else cursor.reboots
-        cursor = cursor._replace(attempted=attempted, attempts=0, reboots=reboots)
+        cursor = afresh(cursor)._replace(attempted=attempted)
     moved[step.label] = cursor._replace(
         attempted_files={name: task.files.get(name, "") for name in task.changed_files},
         attempted_fingerprint=step.fingerprint,
@@ -73,6 +72,13 @@ def begin(state: State, facts: Facts, task: Task, agent: str, behind: Iterable[s
     )
     state.cursors.update(moved)
     return Note(moved)
+
+
+def afresh(cursor: Cursor) -> Cursor:
+    """Reboots and interruptions count on across tries, until they have ended in a failure."""
+    if cursor.status == "failed":
+        cursor = cursor._replace(reboots=0, interruptions=0)
+    return cursor._replace(attempts=0)
 
 
 def release_own_signals(facts: Facts, task: Task) -> Iterator[Effect]:

@@ -124,7 +124,7 @@ def shown_tasks(now: Situation) -> list[Task]:
 def is_checking(now: Situation) -> bool:
     state, checks = now.state, now.checks
     if checks and checks.reason:
-        return checks.cursor.status == "not ready" and not checks.held
+        return checks.cursor.status == "not ready" and not checks.held and now.must_run_checks
     is_canary = bool(state.watch and state.watch.is_canary) and not (now.hold or now.has_steps)
     return is_canary or state.phase is Phase.CONFIRMING
 

@@ -319,3 +319,24 @@ def test_a_service_that_has_booted_on_new_files_is_restarted_when_they_go_back(u
     assert story.first.serving[0] == 1
     story.update(web=0)
     assert (story.versions, story.heard()[:7]) == ([0], "SUCCESS")
+
+
+@pytest.mark.parametrize("has_handle", [True, False])
+def test_a_fix_does_not_inherit_the_interruptions_of_a_version_that_has_failed(has_handle):
+    story = Story(policy=POLICY._replace(on_failure="retry"))
+    story.update("kills", wait=4)
+    assert "interrupted 5 times" in story.heard()
+    if not has_handle:
+        story.first._listeners = lambda _: {}
+    kills, errors = [Killed], set()
+
+    def hazard(server):
+        errors.add(server.disk.state.cursor("hook 50-restart").error)
+        if kills and story.ran()[-1:] == ["50-restart (retry)"] and server.disk.files[CONF][0] == 2:
+            raise kills.pop()
+
+    story.trace.clear()
+    story.hazard = hazard
+    story.update()
+    assert (kills, story.versions) == ([], [2])
+    assert "was interrupted 6 times in a row" not in errors

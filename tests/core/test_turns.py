@@ -5,7 +5,7 @@ import pytest
 from collectagent.core import group
 from collectagent.core.group import Claim, Group
 from collectagent.core.phases import Phase
-from tests.core.stories import Story
+from tests.core.stories import POLICY, Story
 from tests.simulator.fleet import SILENCE, Fleet
 
 
@@ -143,3 +143,13 @@ def test_a_waiting_server_neither_jumps_the_queue_nor_gets_the_change(fault):
     ]
     assert ("20-mount (boot)" in story.ran(waiter)) == (fault is Fleet._reboot)
     assert (story.status(waiter).phase, story.versions) == (Phase.WAITING, [0, 0])
+
+
+def test_checks_that_a_waiting_server_leaves_unfinished_neither_hurry_it_nor_stop_its_timeout():
+    story = Story(2, policy=POLICY._replace(within=30))
+    story.update(web=0, script="breaks", wait=3)
+    story._as_stranger("keep")
+    story.update(wait=10)
+    status = story.status()
+    assert (status.phase, status.line("health").status) == (Phase.WAITING, "not ready")
+    assert story.first.loop.decision.look_in >= 1 and not status.is_checking

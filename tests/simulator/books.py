@@ -168,6 +168,8 @@ class Books:
             promise(len(holders) <= fleet.group["at_once"], "more than at_once had a slot")
         for name in before["holders"].keys() - {STRANGER, *holders}:
             server, page = fleet.named[name], self.pages[fleet.named[name]]
+            if not page.is_built and (update := page.last_passed[0]):  # Before it was rebuilt.
+                self.passed[update.watched].add(server)
             if self.is_lock_tampered or not page.is_built:
                 continue
             promise(server.is_in_pool, "a slot was passed on before the rejoin")
@@ -203,7 +205,8 @@ class Books:
         passes = len(self.passed[update.watched])
         promise(len(trying) <= passes, "more servers tried a version than had passed it")
         who, when = self.rejected.get(update.name, ({server}, 0))
-        is_race = passes and page.turn_began <= when + 10
+        # After a pass, a server that fails in its watch holds no slot until it reaches the lock.
+        is_race = passes and page.turn_began <= max(when, self.fleet.lock.back_at) + 10
         promise(server in who or is_race, "a server applied a version that another had rejected")
 
     def _may_boot_on(self, server, update):

@@ -29,6 +29,13 @@ class WatchedLoop(Loop):
         self.machine.fleet.decided(self.machine, decision)
         return decision
 
+    def _perform(self, action):
+        """A decision counts once it is stored, which is its first action."""
+        again = super()._perform(action)
+        if action is self.decision.actions[0]:
+            self.machine.books.decided(self.machine, self.decision)
+        return again
+
 
 class Agent:
     """One server's agent over its life: a service, or `--once` again and again."""
@@ -85,6 +92,7 @@ class Agent:
 
     def _pause(self, decision, state):
         status, failed = decision.status, not state.is_fresh
+        promise(decision.look_in > 0, "an agent with nothing to do does not pause")
         is_done = not (status.is_checking or status.waiting_for)
         pace = Pace(failed, wake_in=decision.wake_in, look_in=decision.look_in, polled=self.poll)
         pause, self.poll = self.schedule.next(pace, SETTINGS)
@@ -210,8 +218,8 @@ class Fleet:
     def _converge(self):
         """The faults stop, an operator mends what only a person can, and the stack is put right."""
         self.note("the faults stop")
-        self.risk, self.is_cloud_down, self.lock.is_down = 0, False, False
-        self._ambushes = []
+        self.risk, self.is_cloud_down, self._ambushes = 0, False, []
+        self.lock.come_back()
         self.timers = [timer for timer in self.timers if timer[1] is Fleet._show]
         self.lock.deliver_late_requests()
         if STRANGER in self.lock.record["holders"]:
@@ -295,7 +303,6 @@ class Fleet:
         if decision.moves:
             self.reached.update(decision.moves)
             server.note(f"is {decision.state.phase.value}")
-        self.books.decided(server, decision)
         if self._ambushes and self._ambushes[0][0] is decision.state.phase:
             self.at(server.time - self.now, Fleet._strike, server, self._ambushes.pop(0)[1])
 
@@ -382,7 +389,7 @@ class Fleet:
     def _lock_outage(self):
         self.note("the lock goes down")
         self.lock.is_down = self.has_had_trouble = True
-        self.at(self.chance.uniform(1, 15), lambda fleet: setattr(fleet.lock, "is_down", False))
+        self.at(self.chance.uniform(1, 15), lambda fleet: fleet.lock.come_back())
 
     def _lose_the_record(self):
         self.note("the lock's record is deleted")

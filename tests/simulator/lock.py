@@ -7,11 +7,15 @@ from tests.rollout.memory import MemoryLock
 class Network:
     def __init__(self, fleet):
         self.fleet, self.store = fleet, MemoryLock()
-        self.is_down, self.late = False, []
+        self.is_down, self.back_at, self.late = False, 0, []
         self.record = self.store.read().record
 
     def seen_by(self, server):
         return _Connection(self, server)
+
+    def come_back(self):
+        if self.is_down:
+            self.is_down, self.back_at = False, self.fleet.now
 
     def write(self, seen, record):
         if written := self.store.swap(seen, record):

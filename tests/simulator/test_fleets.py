@@ -7,6 +7,7 @@ import pytest
 from tests.simulator.campaign import never_reached, simulate
 
 LEAST_FLEETS, MOST_FLEETS = 200, 3000
+ONCE_FAILED = [1698, 2715, 6475, 7358, 9131, 9293, 11433, 11947, 14747, 24774, 41063]
 
 
 def test_fleets_keep_their_promises_and_reach_every_transition():
@@ -19,7 +20,7 @@ def test_fleets_keep_their_promises_and_reach_every_transition():
     assert never_reached(reached) == []
 
 
-@pytest.mark.parametrize("seed", [1698, 2715, 6475, 7358, 9131, 9293, 11433, 11947, 14747])
+@pytest.mark.parametrize("seed", ONCE_FAILED)
 def test_seeds_that_have_failed(seed):
     assert simulate(seed, Counter()) is None
 
