@@ -320,7 +320,7 @@ def test_a_hook_that_signals_by_itself_cannot_call_its_rollback_a_success(server
     assert heard(sandbox) == ["FAILURE"]
 
 
-@pytest.mark.parametrize("side", ["before", "after"])
+@pytest.mark.parametrize("side", ["before", pytest.param("after", marks=pytest.mark.slow)])
 def test_a_kill_at_any_effect_of_a_rollback_leaves_the_good_version(server, sandbox, site, side):
     for count in itertools.count():
         site.update(f"bad {count}")

@@ -87,7 +87,7 @@ def test_a_server_left_half_way_carries_on_with_nothing_repeated_or_lost(
     assert json.loads((bare_server.state / "state.json").read_bytes())["format"] == FORMAT
 
 
-@pytest.mark.parametrize("side", ["before", "after"])
+@pytest.mark.parametrize("side", ["before", pytest.param("after", marks=pytest.mark.slow)])
 def test_an_upgrade_survives_a_kill_at_any_write(bare_server, stack, side):
     for count in itertools.count():
         inherit(bare_server, stack, 1)
