@@ -170,12 +170,16 @@ class Books:
             server, page = fleet.named[name], self.pages[fleet.named[name]]
             if not page.is_built and (update := page.last_passed[0]):  # Before it was rebuilt.
                 self.passed[update.watched].add(server)
-            if self.is_lock_tampered or not page.is_built:
-                continue
+            elif page.is_built and not self.is_lock_tampered:
+                # Not what it serves, which for a server without the template is an older version.
+                self.passed[server.disk.files.get("/30-stop")].add(server)
+
+    def frees_its_slot(self, server):
+        """Judged when it is sent. A server may fail anew while the request is on its way."""
+        page = self.pages[server]
+        if page.is_built and not self.is_lock_tampered:
             promise(server.is_in_pool, "a slot was passed on before the rejoin")
             promise(not page.trying, "a slot was passed on in the middle of a change")
-            # Not what it serves, which for a server without the template is an older version.
-            self.passed[server.disk.files.get("/30-stop")].add(server)
 
     # What they rest on.
 
@@ -198,6 +202,7 @@ class Books:
             return
         others = [s for s, p in self.pages.items() if s is not server and p.trying]
         trying = [s for s in others if self.pages[s].trying.name == update.name]
+        trying = [s for s in trying if not self._is_repeating(s)]
         trying = [s for s in trying if s.loop and not s.loop.state.rejected]
         trying = [
             s for s in trying if s.loop.state.in_force.snapshot == self.pages[s].trying.snapshot
@@ -208,6 +213,11 @@ class Books:
         # After a pass, a server that fails in its watch holds no slot until it reaches the lock.
         is_race = passes and page.turn_began <= max(when, self.fleet.lock.back_at) + 10
         promise(server in who or is_race, "a server applied a version that another had rejected")
+
+    def _is_repeating(self, server):
+        """An edit or damaged state has it run its steps again, on data that it has passed."""
+        page = self.pages[server]
+        return "edited" in page.excuses and page.trying == page.last_passed[0]
 
     def _may_boot_on(self, server, update):
         page, verdicts = self.pages[server], self.fleet.verdicts_at_birth.get(server, ())

@@ -233,9 +233,9 @@ class Fleet:
         for agent in self.agents:
             self._mend(agent)
         self.publish(final)
-        for server in self.servers:  # No first boot is to begin on a bad version from now on.
-            if not self.books.pages[server].is_built:
-                server.seen = len(self.updates) - 1
+        for agent in self.agents:  # No first boot is to begin on a bad version from now on.
+            if not self.books.pages[agent.server].is_built:
+                agent.server.seen, agent.poll = len(self.updates) - 1, True
         self.run(100 + 30 * len(self.agents))
         self._has_converged(final)
         runs, agent = self.books.runs_in_all, self.chance.choice(self.agents)
@@ -467,10 +467,11 @@ class Fleet:
             self.at(self.chance.uniform(2, 8), mend)
 
     def _edit_by_hand(self):
-        """An edit in the middle of a cycle would be taken for a step's, and so be put right."""
+        """An edit while steps are under way would be taken for a step's, and so be put right."""
         server = (agent := self._victim()).server
         if (
             not agent.turns
+            and not (server.disk.state and server.disk.state.phase is Phase.APPLYING)
             and self.books.pages[server].before is None
             and SHIPPED not in server.disk.files
         ):

@@ -41,6 +41,8 @@ class _Connection:
     def swap(self, seen, record):
         fleet, network = self.fleet, self.network
         fleet.hazard(self.server)
+        for name in seen.record["holders"].keys() - record["holders"].keys():
+            fleet.books.frees_its_slot(fleet.named[name])
         fate = fleet.fate(("late", "reply lost", "repeated", "raced"))
         if fate:
             self.server.note(f"its write to the lock is {fate}")
