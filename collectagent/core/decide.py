@@ -327,9 +327,7 @@ def _wake_in(now: Situation) -> float:
 
 def _look_in(now: Situation) -> float:
     facts, slot = now.facts, slots.own(now.state)
-    probing = [task for task in now.tasks if _is_probing(task) and now.must_run_checks]
-    times = [task.wait for task in probing if not task.held]
-    times += [task.wait for task in [_watch_round(now)] if task]
+    times = [task.wait for task in (now.next_round, _watch_round(now)) if task]
     is_queued = now.is_held and slot is not None and not slot.halted
     is_paused = facts.pause and (now.has_work or now.is_held or any(j.reason for j in now.jobs))
     if facts.cloud_init or is_paused or is_queued or now.state.phase is Phase.CONFIRMING:

@@ -134,6 +134,14 @@ class Situation:
         return not self.must_wait or any(job.reason == "check" for job in self.jobs)
 
     @property
+    def next_round(self) -> Task | None:
+        """The health checks, if they are undecided and will be run again without any news."""
+        checks = self.checks
+        if not (checks and checks.reason and checks.cursor.status == "not ready"):
+            return None
+        return checks if self.must_run_checks and not checks.held else None
+
+    @property
     def is_stalled(self) -> bool:
         """The next step has failed or is not ready, so the rest may take any time."""
         first = next((task for task in self.tasks if task.reason), None)

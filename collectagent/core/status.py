@@ -122,9 +122,9 @@ def shown_tasks(now: Situation) -> list[Task]:
 
 
 def is_checking(now: Situation) -> bool:
-    state, checks = now.state, now.checks
-    if checks and checks.reason:
-        return checks.cursor.status == "not ready" and not checks.held and now.must_run_checks
+    state = now.state
+    if now.must_check:
+        return now.next_round is not None
     is_canary = bool(state.watch and state.watch.is_canary) and not (now.hold or now.has_steps)
     return is_canary or state.phase is Phase.CONFIRMING
 
