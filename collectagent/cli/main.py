@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from collectagent import __version__
 from collectagent.cli.parser import Parser, UsageError, shown
@@ -94,6 +95,16 @@ def _collect_garbage_seldom() -> None:
     atexit.register(gc.freeze)
 
 
+def _load(name: str) -> ModuleType:
+    """What the imports make lives for ever, so the garbage collector need never visit it."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"collectagent.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _dispatch(words: list[str]) -> int:
     arguments = _parser().parse_args(words)
     command, rest = arguments.command, words[len(words) - len(arguments.rest) :]
@@ -103,7 +114,7 @@ def _dispatch(words: list[str]) -> int:
         return _drop_in(command, rest, arguments)
     if command and command not in COMMANDS:
         raise UsageError(_unknown(command))
-    module = importlib.import_module(f"collectagent.cli.{(command or 'run').replace('-', '_')}")
+    module = _load(f"cli.{(command or 'run').replace('-', '_')}")
     if command:
         parser = Parser(f"collectagent {command}", COMMANDS[command])
         module.add_arguments(parser)
@@ -125,7 +136,7 @@ def _drop_in(command: str, words: list[str], arguments: argparse.Namespace) -> i
 
 
 def _run_drop_in(name: str, words: list[str], given: dict[str, str]) -> int:
-    module = importlib.import_module(f"collectagent.{(DROP_INS | _OTHER_NAMES)[name]}")
+    module = _load((DROP_INS | _OTHER_NAMES)[name])
     if name == "cfn-hup" and words[:1] in (["status"], ["history"], ["diff"]):
         state_dir = given.get("state_dir") or str(module.default_state_dir())
         return _dispatch(["--state-dir", state_dir, *words])

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from collectagent.metadata import paths
-from collectagent.metadata.document import canonical
+from collectagent.metadata.document import SCALARS, canonical
 from collectagent.metadata.paths import Keys, Pattern
 
 ABSENT: Any = object()  # Unlike None, which is JSON's null.
 EVERYTHING: tuple[Pattern, ...] = ((),)
-_READ_BACK_AS_THEY_ARE = (str, int, float, bool, type(None))
 
 
 class Change(NamedTuple):
@@ -129,5 +128,5 @@ def sharing(value: Any, others: Sequence[Any], *, in_order: bool = False) -> Any
             key: sharing(value[key], [each[key] for each in maps if key in each], in_order=in_order)
             for key in sorted(value)
         }
-    is_ready = in_order or type(value) in _READ_BACK_AS_THEY_ARE
+    is_ready = in_order or type(value) in SCALARS
     return value if is_ready else json.loads(canonical(value))

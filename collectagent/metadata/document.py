@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from collectagent.errors import DocumentError
@@ -13,6 +14,7 @@ from collectagent.errors import DocumentError
 Document = dict[str, Any]
 
 BLOCK = "os-collect-config"  # The key under which metadata supplies settings.
+SCALARS = {str, int, float, bool, type(None)}
 MAX_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000  # Three bytes of JSON can take seventy of memory.
@@ -22,7 +24,6 @@ TOO_MANY = f"has more than the limit of {MAX_VALUES:,} values"
 TOO_HUNGRY = "needs more memory than this process may use"
 
 _SLICE = 256 * 1024
-_CONTAINERS = {dict, list}
 
 
 def parse(text: bytes | str, *, envelope: int = 0) -> Document:
@@ -43,7 +44,7 @@ def parse(text: bytes | str, *, envelope: int = 0) -> Document:
         raise DocumentError(f"is not valid JSON ({error})") from None
     if not isinstance(value, dict):
         raise DocumentError("is JSON, but not an object")
-    if _deeper_than(MAX_DEPTH + envelope, value):
+    if any(islice(levels(value), MAX_DEPTH + envelope, None)):
         raise DocumentError(TOO_DEEP)
     return value
 
@@ -91,19 +92,22 @@ def _has_too_many_values(text: bytes | str) -> bool:
     return False
 
 
-def _deeper_than(limit: int, document: Document) -> bool:
-    level: list[Any] = [document]
-    for _ in range(limit):
+def levels(container: Any) -> Iterator[list[Any]]:
+    """Yield the maps and lists at each depth of a map or a list, beginning with itself."""
+    level = [container]
+    while level:
+        yield level
         level = [
             child
-            for children in (each.values() if isinstance(each, dict) else each for each in level)
-            if not _CONTAINERS.isdisjoint(map(type, children))  # Most hold only scalars.
+            for children in map(values_of, level)
+            if not SCALARS.issuperset(map(type, children))  # Most hold only those.
             for child in children
             if isinstance(child, (dict, list))
         ]
-        if not level:
-            return False
-    return True
+
+
+def values_of(container: Any) -> Iterable[Any]:
+    return container.values() if isinstance(container, dict) else container
 
 
 def merge(documents: Iterable[Document]) -> Document:

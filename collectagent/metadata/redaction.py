@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from collectagent.metadata import paths
+from collectagent.metadata.document import levels, values_of
 from collectagent.metadata.paths import Keys, Pattern
 
 MASK = "***"
@@ -30,30 +31,27 @@ _NOT_A_VARIABLE = r"""(?!=|"?\$(?:[({]|(?-i:[A-Z_]+)(?:[\s";]|$)))"""
 _ASSIGNED = f"{_NAME_END}(?: = |=){_NOT_A_WORD}{_NOT_A_VARIABLE}"
 _MAPPED = rf" {{0,8}}:\s{{0,8}}{_NOT_A_WORD}(?:{_IN_QUOTES}|(\d+))"
 # Each shape's groups are secrets. It is tried only on text that has the string beside it.
-_SHAPES = [
-    (sign, re.compile(shape, re.IGNORECASE | re.MULTILINE))
-    for sign, shape in (
-        ("@", r"://[^\s/:@\[]{0,256}:(?:([^\s/]{1,512})|(?!\d+/)([^\s@'\"]{1,512}))@"),
-        (
-            "=",
-            r"[?&;](?:signature|temp_url_sig|awsaccesskeyid"
-            r"|x-amz-(?:signature|credential|security-token))=([^&\s'\"]+)",
-        ),
-        ("aHR0c", r"\b(aHR0c[\w+/]{40,}=*)"),  # A URL in base64, as Windows templates pass handles.
-        (
-            "PRIVATE KEY",
-            r"BEGIN [\w ]{0,30}PRIVATE KEY[\w ]{0,9}-----((?:[\w\s+/=:,\\]+|-(?!-))+)",
-        ),
-        ("LS0tLS1CRUdJTi", r"(LS0tLS1CRUdJTi[\w+/]{40,}=*)"),  # Any PEM file, in base64.
-        (":", r"(?:x-auth-token:|authorization: *(?:basic|bearer) ) *([^\s'\"]+)"),
-        ('"', f'{_NAME_END}"{_MAPPED}'),
-        ("'", f"{_NAME_END}'{_MAPPED}"),
-        ("=", rf"""{_ASSIGNED}(?:{_IN_QUOTES}|([^\s'"&]+))"""),
-        # Alone on its line, as in an environment file, a value needs no quotes.
-        ("=", rf"""^[\w.-]{{0,60}}{_ASSIGNED}([^\s'"][^\r\n]*)"""),
-    )
-]
-_MAY_HAVE_A_SHAPE = re.compile(r"""[@="']|:(?!//)|aHR0c|PRIVATE KEY|LS0tLS1CRUdJTi""")
+_SHAPES = (
+    ("@", r"://[^\s/:@\[]{0,256}:(?:([^\s/]{1,512})|(?!\d+/)([^\s@'\"]{1,512}))@"),
+    (
+        "=",
+        r"[?&;](?:signature|temp_url_sig|awsaccesskeyid"
+        r"|x-amz-(?:signature|credential|security-token))=([^&\s'\"]+)",
+    ),
+    ("aHR0c", r"\b(aHR0c[\w+/]{40,}=*)"),  # A URL in base64, as Windows templates pass handles.
+    (
+        "PRIVATE KEY",
+        r"BEGIN [\w ]{0,30}PRIVATE KEY[\w ]{0,9}-----((?:[\w\s+/=:,\\]+|-(?!-))+)",
+    ),
+    ("LS0tLS1CRUdJTi", r"(LS0tLS1CRUdJTi[\w+/]{40,}=*)"),  # Any PEM file, in base64.
+    (":", r"(?:x-auth-token:|authorization: *(?:basic|bearer) ) *([^\s'\"]+)"),
+    ('"', f'{_NAME_END}"{_MAPPED}'),
+    ("'", f"{_NAME_END}'{_MAPPED}"),
+    ("=", rf"""{_ASSIGNED}(?:{_IN_QUOTES}|([^\s'"&]+))"""),
+    # Alone on its line, as in an environment file, a value needs no quotes.
+    ("=", rf"""^[\w.-]{{0,60}}{_ASSIGNED}([^\s'"][^\r\n]*)"""),
+)
+_MAY_HAVE_A_SHAPE = re.compile(r"""@|=|"|'|:(?!//)|aHR0c|PRIVATE KEY|LS0tLS1CRUdJTi""")
 _NAMED = ("value", "default")
 _UNRESERVED = re.compile(r"[\w.-]*", re.ASCII)  # No quoting changes these.
 _SHELL_SPECIAL = re.compile(r"""[ !"$&'()*,;<>?\[\\\]^`{|}]|^[#~]""")
@@ -82,7 +80,7 @@ def secrets_in(value: Any, listed: Sequence[Pattern] = (), at: Keys = ()) -> Ite
     while hidden:
         part = hidden.pop()
         if isinstance(part, (dict, list)):
-            hidden += part.values() if isinstance(part, dict) else part
+            hidden += values_of(part)
         elif part is not None and not isinstance(part, bool):
             yield str(part)
     for text in texts:
@@ -111,26 +109,17 @@ def without_shared(document: Any, others: Iterable[Any]) -> Any:
 def _sort_out(value: Any) -> tuple[list[Any], set[str]]:
     """The parts that their keys call secret, and the other strings that may hold a secret.
 
-    This visits every value of a document, so it keeps no paths and judges each key once.
+    This visits every value of a document, so it keeps no paths and takes a level at a time.
     """
     hidden: list[Any] = []
     texts: set[str] = set()
-    plain_keys: set[str] = set()
-    ahead: list[Any] = [[value]]
-    while ahead:
-        children = parent = ahead.pop()
-        if isinstance(parent, dict):
-            children = parent.values()
-            for key in parent.keys() - plain_keys:
-                if _SECRET_KEY.search(key) or _is_named_secret(parent, key):
-                    hidden.append(parent[key])
-                elif key not in _NAMED:
-                    plain_keys.add(key)
-        for child in children:
-            if isinstance(child, str):
-                texts.add(child)
-            elif isinstance(child, (dict, list)):
-                ahead.append(child)
+    for level in levels([value]):
+        maps = [each for each in level if isinstance(each, dict)]
+        keys = set(filter(_SECRET_KEY.search, set().union(*maps)))
+        hidden += (each[key] for each in maps for key in each.keys() & keys)
+        named = (each for each in maps if "name" in each)
+        hidden += (each.get(key) for each in named for key in _NAMED if _is_named_secret(each, key))
+        texts |= {child for each in level for child in values_of(each) if isinstance(child, str)}
     return hidden, set(filter(_MAY_HAVE_A_SHAPE.search, texts))
 
 
@@ -249,7 +238,7 @@ def _inside(parent: Any, at: Keys, key: str) -> Keys:
 
 def _spans_by_shape(text: str) -> Iterator[tuple[int, int]]:
     for sign, shape in _SHAPES:
-        for match in shape.finditer(text) if sign in text else ():
+        for match in re.finditer(shape, text, re.IGNORECASE | re.MULTILINE) if sign in text else ():
             yield match.span(match.lastindex or 0)
 
 
