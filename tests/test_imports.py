@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PROJECT = Path(__file__).parents[1]
 EACH_COMMAND_ALONE = """
 import importlib, pkgutil, sys
@@ -26,10 +28,18 @@ def test_each_command_can_be_the_first_import_and_every_module_loads():
     subprocess.run([sys.executable, "-c", EACH_COMMAND_ALONE], check=True)
 
 
-def test_cfn_init_starts_without_the_libraries_that_few_configs_need():
-    script = "import sys, collectagent.cli.main, collectagent.compat.cfn.init; print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("command", "libraries"),
+    [
+        ("compat.cfn.init", {"pystache", "requests", "yaml"}),
+        ("cli.get", {"pystache", "requests", "yaml"}),
+        ("cli.run", {"daemon", "yaml"}),
+    ],
+)
+def test_a_command_starts_without_the_libraries_that_it_may_never_need(command, libraries):
+    script = f"import sys, collectagent.cli.main, collectagent.{command}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"pystache", "requests"} & set(loaded) == set()
+    assert libraries & set(loaded) == set()
 
 
 def test_shipped_files_import_only_the_hook_module():

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from collectagent.cli.options import UsageError
 from collectagent.config import layers, values
 from collectagent.config.settings import Settings
-from collectagent.config.settings_file import DEFAULT_FILE, read_map
+from collectagent.config.settings_file import DEFAULT_FILE
+from collectagent.config.yaml_text import read_map
 from collectagent.errors import ConfigError
 from collectagent.metadata.document import digest_bytes
 from collectagent.system import host, installation

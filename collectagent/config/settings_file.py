@@ -1,13 +1,9 @@
-"""Finding and reading the settings file, in which `no` and `0123` stay the text that was typed."""
+"""Finding and reading the settings file."""
 
 from __future__ import annotations
 
-import itertools
-import re
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from collectagent.config.layers import from_person, normal_name
 from collectagent.config.settings import Settings, defaults
@@ -17,9 +13,6 @@ from collectagent.system.host import system_path
 from collectagent.system.trust import require_trusted
 
 DEFAULT_FILE = "/etc/collectagent/collectagent.yaml"
-_MAX_BYTES = 1024 * 1024
-_MAX_DEPTH = 5
-_MOST_REPEATED = 100_000  # Values and characters that aliases may add.
 
 
 def read(file: Path | None) -> tuple[Path, dict[str, Any]]:
@@ -28,6 +21,8 @@ def read(file: Path | None) -> tuple[Path, dict[str, Any]]:
     try:
         if not file and not path.exists():
             return path, {}
+        from collectagent.config.yaml_text import read_map  # PyYAML takes a MiB.
+
         require_trusted(path)
         return path, read_map(path)
     except OSError as error:
@@ -43,71 +38,3 @@ def state_settings(file: Path | None, state_dir: Path | None = None) -> Settings
     needed = {k: v for k, v in written.items() if normal_name(k) in ("state_dir", "instance_id")}
     found = from_person(str(path), needed, path.parent).values
     return defaults()._replace(**{**found, **({"state_dir": state_dir} if state_dir else {})})
-
-
-def read_map(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        data = file.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise ConfigError(f"{path} is larger than the limit of 1 MiB")
-    root = compose(data, path)
-    if root and repeats_too_much(root):
-        raise ConfigError(f"{path} has aliases that repeat too much: write the values out")
-    found = _plain(root, path, 0) if root else None
-    if not isinstance(found or {}, dict):
-        raise ConfigError(f"{path} must hold lines of the form `name: value`")
-    return found or {}
-
-
-def compose(data: bytes, path: Path) -> yaml.Node | None:
-    """Parse YAML into nodes. That builds no value, so no tag or alias can do harm."""
-    try:
-        root: yaml.Node | None = yaml.compose(data, yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        # PyYAML's own text quotes the line, which may hold a secret. So may an alias's name.
-        problem = re.sub(r" '[^'<]{3,}'", "", error.problem or "")
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(
-            f"{path}, line {line}: not valid YAML ({problem}): indent with spaces, "
-            "and quote a value that has special characters"
-        ) from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise ConfigError(f"{path} is not YAML text: save it as UTF-8") from None
-    return root
-
-
-def repeats_too_much(root: yaml.Node, most: int = _MOST_REPEATED) -> bool:
-    """Say whether aliases add more than `most`. Nested, they make gigabytes of a kilobyte."""
-    ahead, seen = [root], set()
-    while ahead and most >= 0:
-        node = ahead.pop()
-        if node in seen:
-            most -= 1 + len(node.value)
-        seen.add(node)
-        if isinstance(node, yaml.SequenceNode):
-            ahead += node.value
-        elif isinstance(node, yaml.MappingNode):
-            ahead += itertools.chain.from_iterable(node.value)
-    return most < 0
-
-
-def _plain(node: yaml.Node, path: Path, depth: int) -> Any:
-    where = f"{path}, line {node.start_mark.line + 1}"
-    if depth > _MAX_DEPTH:
-        raise ConfigError(f"{where}: nested more deeply than any setting is")
-    if not node.tag.startswith("tag:yaml.org"):
-        raise ConfigError(f"{where}: YAML takes a leading ! for a tag: quote the value")
-    if isinstance(node, yaml.ScalarNode):
-        # `password: &x7` is an empty value with an anchor, which nobody means.
-        if node.style is None and not node.value and node.end_mark.index > node.start_mark.index:
-            raise ConfigError(f"{where}: YAML takes a leading & for an anchor: quote the value")
-        return None if node.tag.endswith(":null") else node.value
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, path, depth + 1) for item in node.value]
-    found: dict[str, Any] = {}
-    for key, value in node.value:
-        name = str(_plain(key, path, depth + 1))
-        if name in found:
-            raise ConfigError(f"{path}, line {key.start_mark.line + 1}: {name} is set twice")
-        found[name] = _plain(value, path, depth + 1)
-    return found

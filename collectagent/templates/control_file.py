@@ -18,7 +18,7 @@ from typing import Any
 import yaml
 
 from collectagent.config import values
-from collectagent.config.settings_file import compose
+from collectagent.config.yaml_text import compose
 from collectagent.errors import ConfigError, TemplateError
 from collectagent.system.log import log
 from collectagent.templates.rendered import IN_PLACE, Attributes

@@ -21,7 +21,7 @@ from collectagent.system.files import PARTIAL_PREFIX, explain, is_leftover, vers
 from collectagent.system.log import log, mask, secrets
 from collectagent.system.output import Output
 from collectagent.system.trust import require_trusted, require_trusted_entry
-from collectagent.templates import control_file, mustache, target
+from collectagent.templates import mustache, target
 from collectagent.templates.rendered import Attributes, Rendered
 
 CONTROL_SUFFIX = ".oac"
@@ -221,6 +221,8 @@ def _attributes(template: Path, *, accounts: bool = True, as_original: bool = Fa
         return Attributes()
     if not path.is_file():  # To go on would give a secret the default mode.
         raise TemplateError(f"{path} is neither a file nor a link to one: mend it or remove it")
+    from collectagent.templates import control_file  # PyYAML takes a MiB.
+
     return control_file.read(path, accounts=accounts, as_original=as_original)
 
 

@@ -14,7 +14,7 @@ from collectagent.agent.setup import Setup
 from collectagent.cloud.client import Cloud
 from collectagent.config.loader import Loader
 from collectagent.config.settings import Settings
-from collectagent.config.settings_file import repeats_too_much
+from collectagent.config.yaml_text import repeats_too_much
 from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata import document
 from collectagent.metadata.document import MAX_DEPTH, TOO_DEEP, Document
