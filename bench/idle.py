@@ -1,4 +1,4 @@
-"""Three idle services side by side, each of which polls the same 1,000 keys once a minute.
+"""Idle services side by side, each of which polls the same 1,000 keys once a minute.
 
 A minute is the shortest interval that cfn-hup takes. The pauses are real, so what a service
 spends between its polls counts too. The hour is sixty times the mean of a few whole intervals.
@@ -8,7 +8,7 @@ import contextlib
 import os
 import signal
 
-from bench import workload
+from bench import installation, workload
 from bench.servers import Ours, Peer, Service
 from tests.fakes import Sandbox
 from tests.harness import eventually
@@ -16,7 +16,26 @@ from tests.interop import cfn_peers
 
 _INTERVAL = 60
 INTERVALS = 3  # After the first, in which each service runs its hook.
+FLOOR = "our request alone"
+_ONLY_ASKING = """
+import sys, time
+from collectagent.cloud.client import Cloud
+from collectagent.config.loader import Loader
+from collectagent.sources.cfn import CfnSource
+
+source, memo = CfnSource(Loader().load({}), Cloud()), {}
+while True:
+    memo = source.fetch(memo).memo
+    time.sleep(float(sys.argv[1]))
+"""
 _HOOK = "[app]\ntriggers=post.update\npath=Resources.Config.Metadata\naction=true\n"
+
+
+class _Floor(Ours):
+    """It signs the request and recognises the answer, and looks at nothing on its server."""
+
+    def serve(self, interval):
+        return self.serving(installation.installed() / "python", "-c", _ONLY_ASKING, interval)
 
 
 class Meter:
@@ -41,7 +60,7 @@ def services():
     """A meter for each, by its name. Other work may go on meanwhile."""
     metadata, meters = workload.metadata(), {}
     with contextlib.ExitStack() as stack:
-        for name, kind in (("collectagent", Ours), ("os-collect-config", Peer)):
+        for name, kind in (("collectagent", Ours), ("os-collect-config", Peer), (FLOOR, _Floor)):
             meter, server = meters.setdefault(name, Meter()), stack.enter_context(kind(metadata))
             server.on_poll = meter.note_poll
             meter.service = stack.enter_context(server.serve(_INTERVAL))

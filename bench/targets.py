@@ -58,8 +58,11 @@ def deployments(table):
 
 def idle_hour(table, meters):
     hours = {name: meter.hour() for name, meter in meters.items()}
-    cpu, memory = hours.pop("collectagent")
+    (cpu, memory), (floor, _) = hours.pop("collectagent"), hours.pop(idle.FLOOR)
     for peer, (their_cpu, their_memory) in hours.items():
         table.compare(f"An idle hour: CPU seconds, to {peer}", cpu, their_cpu, 0.5)
         figures = map(figure, (memory, their_memory, memory / their_memory))
         table.add(f"An idle hour: resident MiB, to {peer}", *figures, "")
+    theirs, _ = hours["os-collect-config"]
+    figures = map(figure, (floor, theirs, floor / theirs))
+    table.add("An idle hour's requests alone: CPU seconds, to os-collect-config", *figures, "")
