@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from collectagent.config.settings import Settings
 from collectagent.core.records import State
@@ -15,28 +15,30 @@ from collectagent.system.host import CLOUD_ID, FIRMWARE_ID, FIRST_RUN, MACHINE_I
 Owner = Literal["this server", "its earlier disk", "another server"]
 
 
-def owner(state: State, settings: Settings) -> Owner:
+class Identity(NamedTuple):
+    owner: Owner  # Of the state.
+    instance: str  # The id that this server goes by, in its signals and in a rollout.
+    marks: dict[str, str]
+
+
+def of(state: State, settings: Settings) -> Identity:
     """A mark that only the state has, or only the server, says nothing."""
     marks = host.marks()
+    present = settings.instance_id or host.id_among(marks)
     same = {name: state.disk[name] == mark for name, mark in marks.items() if name in state.disk}
-    has_other_id = state.instance not in ("", settings.instance_id or host.id_among(marks))
+    has_other_id = state.instance not in ("", present)
     if has_other_id and (settings.instance_id or not _has_only_its_id_changed(state, same)):
-        return "another server"
+        return Identity("another server", present, marks)
     # Images are built with a machine id in them, and not every server has cloud-init.
     is_same_disk = all(same.get(name, True) for name in (CLOUD_ID, MACHINE_ID, FIRST_RUN))
-    return "this server" if is_same_disk else "its earlier disk"
-
-
-def instance(state: State, settings: Settings) -> str:
-    """The id that this server goes by, in its signals and in a rollout."""
-    is_known = state.instance and owner(state, settings) != "another server"
-    return state.instance if is_known else settings.instance
+    owner: Owner = "this server" if is_same_disk else "its earlier disk"
+    return Identity(owner, state.instance or present, marks)
 
 
 def stored_instance(settings: Settings) -> str:
     """Find this server's id, for a command that must work even if the state cannot be read."""
     try:
-        return instance(Store(settings.state_dir, writable=False).load(), settings)
+        return of(Store(settings.state_dir, writable=False).load(), settings).instance
     except AgentError:
         return settings.instance
 
@@ -44,7 +46,7 @@ def stored_instance(settings: Settings) -> str:
 def metadata(store: Store, settings: Settings, *, newest: bool = False) -> Document | None:
     """Read the metadata in force, and again if an agent has replaced it meanwhile."""
     tried = ""
-    while owner(state := store.load(), settings) == "this server":
+    while of(state := store.load(), settings).owner == "this server":
         snapshot = state.snapshot if newest else state.in_force.snapshot or state.snapshot
         if snapshot in ("", tried):
             break

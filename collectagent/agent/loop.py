@@ -40,8 +40,6 @@ _POLL_AFTER_SCRIPTS_EVERY = 1.0
 class Machine(Protocol):
     """A server: its disk, its clock, its steps and its connections."""
 
-    process: str  # Names this agent in what it has begun.
-
     def load(self) -> State: ...
 
     def clock(self) -> tuple[Moment, float]: ...
@@ -92,6 +90,7 @@ class Loop:
         self.decision: Decision
         self.has_news = self.is_open = False
         self._is_first = True
+        self._process = ""  # Names this agent in what it has begun.
         self._runs: Counter[str] = Counter()
         self._asked: dict[str, Asked] = {}
         self._said: tuple[Consult, Moment] | None = None  # As a holder, and when.
@@ -104,7 +103,9 @@ class Loop:
         state = self.state = self.machine.load()
         self.is_open = True
         mode = self.mode if self._is_first else self.mode._replace(handle=None)
-        self.state, effects = arrival.arrive(state, self.machine.arrival(state), mode)
+        found = self.machine.arrival(state)
+        self._process = found.process
+        self.state, effects = arrival.arrive(state, found, mode)
         self._apply(effects)
         if poll := poll or not (self.state.sources or self.mode.looking):
             self._poll()
@@ -219,7 +220,7 @@ class Loop:
 
         self._runs[task.step.label] += 1
         if not task.step.fault:
-            self._apply([runs.begin(self.state, self._now(), task, self.machine.process, behind)])
+            self._apply([runs.begin(self.state, self._now(), task, self._process, behind)])
             self._apply(runs.release_own_signals(self.facts, task))
         return self._end(task, self.machine.run(self.state, task, before_writing))
 
@@ -233,7 +234,7 @@ class Loop:
         polled: Moment | None = None
         for job in order.jobs:
             self._runs[job.deployment.label] += 1
-            self._apply(lane.begin(self.state, self._now(), job, self.machine.process))
+            self._apply(lane.begin(self.state, self._now(), job, self._process))
             ending = self._conclude(job, *self.machine.deploy(self.state, job))
             # Heat would take the result of one that it has replaced for that of the replacement.
             now = self.machine.clock()[0]

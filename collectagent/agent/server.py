@@ -30,7 +30,7 @@ from collectagent.state.store import Store
 from collectagent.steps import deployments
 from collectagent.steps.launcher import Launcher
 from collectagent.steps.templates import Templates, Undo
-from collectagent.system import groups, host, process
+from collectagent.system import host, process
 from collectagent.system.control import Control
 from collectagent.system.files import version_of
 from collectagent.system.log import Complaints, log, mask
@@ -50,7 +50,6 @@ class Server:
         self, setup: Setup, control: Control, mode: Mode, complaints: Complaints | None = None
     ) -> None:
         self.setup, self.control, self.mode = setup, control, mode
-        self.process = groups.own_signature()
         writable = not (mode.dry or mode.looking)
         self.store = Store(setup.local.state_dir, writable=writable, control=control)
         self.cloud = Cloud(control=control)

@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from tests.harness import PATIENCE, eventually, is_running, wait_for_polls
+from tests.harness import PATIENCE, deployment, eventually, is_running, wait_for_polls
 
 
 def test_it_is_silent_while_nothing_happens_and_stops_on_sigterm(server, sandbox):
@@ -110,6 +110,20 @@ def test_the_daemon_detaches_once_and_cleans_up(server, pidfile):
     os.kill(pid, signal.SIGTERM)
     eventually(lambda: not is_running(pid))
     assert not pidfile.exists()
+
+
+@pytest.mark.parametrize("kind", ["hook", "deployment"])
+def test_status_sees_that_the_daemon_is_running_a_step(server, sandbox, pidfile, kind):
+    script = 'cd "$COLLECTAGENT_ROOT"; touch begun; until [ -e go ]; do sleep 0.02; done'
+    if kind == "hook":
+        server.hook("10-app", script)
+    else:
+        sandbox.metadata = {"deployments": [deployment(sandbox, "app", script)]}
+    server.run("--daemon", "--pidfile", pidfile)
+    eventually(server.path("begun").exists)
+    assert [step["status"] for step in server.status()[f"{kind}s"]] == ["running"]
+    server.write("go", "")
+    server.run("status", "--wait")
 
 
 def test_a_polled_block_that_would_strand_the_server_is_not_used(server, sandbox):
