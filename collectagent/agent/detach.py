@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import logging.handlers
 import os
 import sys
@@ -14,7 +13,7 @@ import daemon
 
 from collectagent.errors import ConfigError, Exit
 from collectagent.system import installation
-from collectagent.system.files import explain
+from collectagent.system.files import explain, try_to_lock
 from collectagent.system.log import Formatter, log
 
 _LOG_BYTES = 4 * 2**20
@@ -49,10 +48,8 @@ class PidFile:
         return os.fstat(self.descriptor).st_nlink > 0
 
     def lock(self) -> None:
-        try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise self.taken() from None
+        if not try_to_lock(self.descriptor):
+            raise self.taken()
 
     def taken(self) -> AlreadyRunning:
         return AlreadyRunning(f"already running as process {self.recorded}, says {self.path}")

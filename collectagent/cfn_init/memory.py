@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import tempfile
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from collectagent.cfn_init.model import InitError, Trigger
 from collectagent.metadata.document import digest
-from collectagent.system import files
+from collectagent.system import files, groups
 from collectagent.system.control import Control
 from collectagent.system.host import system_path
 from collectagent.system.log import log
@@ -35,12 +34,11 @@ def lock(control: Control) -> Iterator[None]:
 def _take(file: int, control: Control) -> None:
     end, said = time.monotonic() + LONGEST_WAIT, False
     while True:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if files.try_to_lock(file):
             os.pwrite(file, f"{os.getpid():<10}".encode(), 0)
             return
         holder = os.pread(file, 10, 0).decode(errors="replace").strip()
-        if holder in _ancestors():
+        if holder in map(str, groups.ancestors()):
             return
         if control.stopping or time.monotonic() > end:
             raise InitError(
@@ -53,14 +51,6 @@ def _take(file: int, control: Control) -> None:
             said = True
         control.beat()
         time.sleep(0.1)
-
-
-def _ancestors() -> Iterator[str]:
-    pid = str(os.getppid())
-    with contextlib.suppress(OSError):
-        while pid != "0":
-            yield pid
-            pid = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1].decode()
 
 
 def temporary_directory() -> Path:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import logging
 import os
-import pwd
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -121,9 +120,10 @@ def _found(
 def _program(subject: str, hook: Hook, if_sound: str) -> Finding:
     if hook.fault:
         return Finding(subject, str(hook.fault), hook.fault.exit_code)
-    if hook.user and not _user_exists(hook.user):
+    try:
+        user = hook.account()
+    except KeyError:
         return Finding(subject, f"runs as {hook.user}, and there is no such user yet", warning=True)
-    user = pwd.getpwnam(hook.user) if hook.user else None
     with tempfile.TemporaryDirectory() as scratch:
         space, said = Workspace(Path(scratch), user), Output(keep=1000)
         env = search_paths(space)
@@ -208,19 +208,15 @@ def _handles(view: View, look: Look) -> Iterator[Finding]:
     for key, listener in found.items():
         handle = handles.parse(listener.blank.handle)
         assert handle
-        subject, last, age = f"handle {handle.label}", signals.get(key), handle.age or 0
+        subject, last = f"handle {handle.label}", signals.get(key)
         if last and last.error and not last.heard_before:
             yield Finding(
                 subject, f"{last.outcome} is {last.status}: {last.error}", Exit.UNDELIVERED
             )
         elif last and last.status != "pending":
             yield Finding(subject, f"{last.outcome} is {last.status}")
-        elif age > handles.URL_LIFETIME:
-            expired = (
-                f"has most likely expired: Heat signed it {age / 60:.0f} minutes ago, and Keystone "
-                "accepts it for 15 unless the operator raises [credential] auth_ttl"
-            )
-            yield Finding(subject, expired, warning=True)
+        elif handle.expiry:
+            yield Finding(subject, handle.expiry, warning=True)
         else:
             yield Finding(subject, "is well formed")
 
@@ -232,13 +228,6 @@ def _deployments(view: View) -> Iterator[Finding]:
                 find_hook(deployment.group, view.settings.deployments.hooks_dir)
         except ConfigError as error:
             yield Finding(f"deployment {deployment.name}", str(error), Exit.HOOK_FAILED)
-
-
-def _user_exists(name: str) -> bool:
-    try:
-        return bool(pwd.getpwnam(name))
-    except KeyError:
-        return False
 
 
 def _value(settings: Settings, name: str) -> str:

@@ -165,6 +165,16 @@ class Http:
         return proxy
 
 
+def outwaiting(may_pass: Callable[[BaseException], bool], patience: float) -> tenacity.Retrying:
+    """Make a caller that tries again after such errors, for a command that has that long."""
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(may_pass),
+        wait=tenacity.wait_random_exponential(0.25, max=min(patience / 4, 15)),
+        stop=tenacity.stop_after_delay(patience),
+        reraise=True,
+    )
+
+
 def host_of(url: str) -> str:
     """The host and the port, without a user or a password."""
     try:

@@ -10,16 +10,16 @@ from typing import Any
 import yaml
 
 from collectagent.errors import ConfigError
+from collectagent.system.files import MOST_SETTINGS
 
-_MAX_BYTES = 1024 * 1024
 _MAX_DEPTH = 5
 _MOST_REPEATED = 100_000  # Values and characters that aliases may add.
 
 
 def read_map(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        data = file.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
+        data = file.read(MOST_SETTINGS + 1)
+    if len(data) > MOST_SETTINGS:
         raise ConfigError(f"{path} is larger than the limit of 1 MiB")
     root = compose(data, path)
     if root and repeats_too_much(root):

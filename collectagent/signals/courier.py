@@ -14,7 +14,7 @@ from collectagent.config.settings import Settings
 from collectagent.core.records import BY_HAND, Delivery, Signal
 from collectagent.errors import ConfigError, Unavailable
 from collectagent.signals import bodies, handles
-from collectagent.signals.handles import URL_LIFETIME, Handle, Resource
+from collectagent.signals.handles import Handle, Resource
 from collectagent.system import host
 from collectagent.system.log import log, mask
 
@@ -71,7 +71,7 @@ class Courier:
                 "a proxy on the way says so" if by_proxy else _likely_cause(handle, reply.status)
             )
             text = reply.summary + (cause and f": {cause}")
-            if reply.status == 403 and final and _is_young(handle):
+            if reply.status == 403 and final and handle.age is not None and not handle.expiry:
                 raise Doubtful(text, reply.status)
             raise Refusal(text, reply.status, final=final)
         reply.require_success()
@@ -96,18 +96,9 @@ def _may_last_for_ever(error: Exception) -> bool:
     return is_500 or isinstance(error, (Doubtful, TooEarly))
 
 
-def _is_young(handle: Handle) -> bool:
-    return handle.age is not None and handle.age <= URL_LIFETIME
-
-
 def _likely_cause(handle: Handle, status: int) -> str:
-    age = handle.age
-    if status == 403 and age is not None and age > URL_LIFETIME:
-        return (
-            f"the handle has most likely expired. Heat signed it {age / 60:.0f} minutes ago, and "
-            "Keystone accepts it for 15 unless the operator raises [credential] auth_ttl. "
-            "Do that, finish sooner, or use a native handle"
-        )
+    if status == 403 and handle.expiry:
+        return f"the handle {handle.expiry}. Do that, finish sooner, or use a native handle"
     if status == 401 and "X-Auth-Token" in handle.headers:
         return "its token has most likely expired (after an hour, by default): use HEAT_SIGNAL"
     if status in (401, 403):

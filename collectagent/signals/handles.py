@@ -71,6 +71,16 @@ class Handle(NamedTuple):
         except (KeyError, ValueError):
             return None
 
+    @property
+    def expiry(self) -> str:
+        """A sentence about it, without its subject, if it is older than Keystone accepts."""
+        if (age := self.age or 0) <= URL_LIFETIME:
+            return ""
+        return (
+            f"has most likely expired: Heat signed it {age / 60:.0f} minutes ago, and Keystone "
+            "accepts it for 15 unless the operator raises [credential] auth_ttl"
+        )
+
 
 def wanted_by(settings: Settings, document: Document) -> dict[str, Any]:
     """The completion handles, unparsed, by where each was found."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -89,7 +88,7 @@ class Store:
         with self.disk.reporting("lock"):
             descriptor = os.open(self.directory, os.O_RDONLY)
         try:
-            self.disk.locked = _try_to_lock(descriptor)
+            self.disk.locked = files.try_to_lock(descriptor)
             yield self.disk.locked
         finally:
             if self.disk.locked and self.disk.changed:  # The cycle ended early, without `tidy`.
@@ -272,11 +271,3 @@ class Store:
 
 def _is_partial(name: str) -> bool:
     return name.startswith(files.PARTIAL_PREFIX)
-
-
-def _try_to_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from pathlib import Path
 
+from collectagent.system import groups
 from collectagent.system.files import make_directory
 from collectagent.system.host import system_path
 
@@ -22,17 +22,8 @@ def is_at_work() -> bool:
 
 def give_way() -> None:
     """Stop the service waiting for cloud-init, if this command waits for it from user data."""
-    if is_at_work() and _is_inside(os.getppid()):
+    programs = (groups.command_words(pid)[:3] for pid in groups.ancestors())
+    if is_at_work() and any(b"cloud-init" in words for words in programs):
         with contextlib.suppress(OSError):
             make_directory(system_path(_GO_AHEAD).parent, 0o711)
             system_path(_GO_AHEAD).touch()
-
-
-def _is_inside(pid: int) -> bool:
-    with contextlib.suppress(OSError):
-        while pid > 1:
-            program = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:3]
-            if any(os.path.basename(word) == b"cloud-init" for word in program):
-                return True
-            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-    return False

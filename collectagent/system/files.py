@@ -13,9 +13,11 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from collectagent.errors import ConfigError
 from collectagent.metadata.document import MAX_BYTES
 from collectagent.system import groups, xattrs
 
+MOST_SETTINGS = 1024 * 1024  # The size of any file of settings.
 PARTIAL_PREFIX = ".collectagent-partial-"
 _LEFTOVER = re.compile(
     r"^[.#]|~$|;|\.(dpkg-|ucf-|save\.)|\.(bak|orig|rej|sw[op]|tmp|old|save|disabled|pyc"
@@ -126,6 +128,14 @@ def temporary_directory() -> Path:
     return Path(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"))
 
 
+def try_to_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def _locked(directory: Path) -> Iterator[None]:
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -168,6 +178,20 @@ def read_bounded(path: Path) -> bytes:
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         return file.read(min(size or MAX_BYTES, MAX_BYTES) + 1)
+
+
+def read_settings_text(path: Path) -> str:
+    """Read a file that a person has typed, with or without a BOM, and with any line ends."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_SETTINGS + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {explain(error)}") from None
+    except UnicodeError:
+        raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    if len(text) > MOST_SETTINGS:
+        raise ConfigError(f"{path} is larger than the limit of 1 MiB")
+    return text
 
 
 def version_of(path: Path | str) -> tuple[int, ...] | None:

@@ -1,4 +1,4 @@
-"""Process groups: ending one, and finding one that an earlier agent left running."""
+"""Other processes: naming one, ending its group, and finding one that an agent has left."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ RUN_VARIABLE = "COLLECTAGENT_RUN"  # In the environment of every hook and deploy
 _START_VARIABLE = "COLLECTAGENT_START"
 _HOST_NAMESPACE = "pid:[4026531836]"  # The kernel fixes it. From there, every process is seen.
 _RECORD_SIZE = 80
-_GROUP, _SESSION, _STARTED = 2, 3, 19  # Places in what `_stat` gives.
+_PARENT, _GROUP, _SESSION, _STARTED = 1, 2, 3, 19  # Places in what `_stat` gives.
 
 
 def end_group(leader: int, pause: Callable[[], object]) -> None:
@@ -113,6 +113,19 @@ def leader_in(pid_file: Path) -> int | None:
     return pid if this_boot and any(_has(p, f"{RUN_VARIABLE}=") for p in _session(pid)) else None
 
 
+def ancestors() -> Iterator[int]:
+    """Yield the pid of this process's parent, then that of its parent, and so on."""
+    pid = os.getppid()
+    while pid:
+        yield pid
+        pid = int(fields[_PARENT]) if (fields := _stat(pid)) else 0
+
+
+def command_words(pid: int) -> list[bytes]:
+    """Give a process's command line, each word without its directory. It is never empty."""
+    return [os.path.basename(word) for word in _read(pid, "cmdline").split(b"\0")]
+
+
 def _signature(pid: int, fields: list[bytes]) -> str:
     return f"{pid} {fields[_STARTED].decode()} {host.boot_id()}" if fields else ""
 
@@ -138,10 +151,7 @@ def _living() -> Iterator[tuple[int, list[bytes]]]:
 
 
 def _has(pid: int, variable: str) -> bool:
-    try:
-        return variable.encode() in Path(f"/proc/{pid}/environ").read_bytes()
-    except OSError:
-        return False
+    return variable.encode() in _read(pid, "environ")
 
 
 def _status(pid: int) -> list[bytes]:
@@ -152,8 +162,12 @@ def _status(pid: int) -> list[bytes]:
 
 def _stat(pid: int) -> list[bytes]:
     """The fields of proc(5)'s stat, from the state on."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
+
+
+def _read(pid: int, name: str) -> bytes:
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            return file.read().rpartition(b")")[2].split()
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
     except OSError:
-        return []
+        return b""

@@ -7,9 +7,8 @@ import sys
 from optparse import OptionParser, Values
 from typing import Any
 
-import tenacity
-
 from collectagent.cloud.client import Cloud
+from collectagent.cloud.http import outwaiting
 from collectagent.cloud.reply import Refusal
 from collectagent.cloud.route import Route
 from collectagent.compat.cfn import heat_cache, keys, options
@@ -76,13 +75,7 @@ def _fetch(settings: Settings, resource: str, patience: float) -> Document | Non
             return error.status >= 500 or error.status == 429
         return isinstance(error, Unavailable) and not error.final
 
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(may_pass),
-        wait=tenacity.wait_random_exponential(0.25, max=min(patience / 4, 15)),
-        stop=tenacity.stop_after_delay(patience),
-        reraise=True,
-    )
-    return document_in(retrying(source.describe, resource), resource)
+    return document_in(outwaiting(may_pass, patience)(source.describe, resource), resource)
 
 
 def _stored(settings: Settings, resource: str) -> Document | None:

@@ -14,7 +14,6 @@ import math
 import os
 import signal
 import time
-from pathlib import Path
 from types import FrameType
 
 import tenacity
@@ -26,9 +25,9 @@ from collectagent.compat.cfn import hup_state
 from collectagent.compat.cfn.hup_setup import HupSetup
 from collectagent.errors import ConfigError, Exit
 from collectagent.state import workspace
-from collectagent.system import process
+from collectagent.system import groups, process
 from collectagent.system.control import Control
-from collectagent.system.files import explain, make_directory
+from collectagent.system.files import explain, make_directory, try_to_lock
 from collectagent.system.host import system_path
 from collectagent.system.log import log
 from collectagent.system.output import Output
@@ -60,10 +59,7 @@ class _PidFile(PidFile):
         fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
 
     def share(self) -> bool:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(self.descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return True
-        return False
+        return try_to_lock(self.descriptor, fcntl.LOCK_SH)
 
     def remove(self) -> None:
         fcntl.lockf(self.descriptor, fcntl.LOCK_EX)  # Or it might remove its successor's.
@@ -160,11 +156,7 @@ def _is_cfn_hup(pid: str) -> bool:
     """Since a crash, the pid may have gone to an init script, or to this very process."""
     if not pid.isdecimal() or int(pid) == os.getpid():
         return False
-    try:
-        words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
-    except OSError:
-        return False
-    program, *arguments = map(os.path.basename, words)
+    program, *arguments = groups.command_words(int(pid))
     return b"python" in program and b"cfn-hup" in arguments
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from collectagent.compat.cfn.hup_paths import Place, parse_place, services_of
 from collectagent.config import values
 from collectagent.errors import ConfigError
-from collectagent.system.files import explain, is_leftover
+from collectagent.system.files import MOST_SETTINGS, explain, is_leftover, read_settings_text
 from collectagent.system.log import log
 from collectagent.system.trust import require_trusted
 
@@ -39,9 +39,8 @@ _SETTINGS = {
 _MAIN_KEYS = (*_SETTINGS, "interval", "umask", "verbose", "completion-handle")
 _HOOK_KEYS = ("triggers", "path", "action", "runas", "timeout")
 _FOR_SQS = ("multi-threaded", "sqs-url", "send-result", "singleton")
-_MAX_BYTES = 1024 * 1024
 _MOST_NESTED = 10  # As in ConfigParser.
-_MOST_EXPANDED = 4 * _MAX_BYTES
+_MOST_EXPANDED = 4 * MOST_SETTINGS
 _REFERENCE = re.compile(r"%%|%\(([^()]+)\)s")
 _KEY = re.compile(r"([^=:]*)[=:]")
 
@@ -214,14 +213,9 @@ def _keys_in(lines: list[str]) -> Iterator[tuple[int, str, str, str]]:
 def _lines(path: Path) -> list[str]:
     try:
         require_trusted(path)
-        if path.stat().st_size > _MAX_BYTES:
-            raise ConfigError(f"{path} is larger than the limit of 1 MiB")
-        text = path.read_text("utf-8-sig")
     except OSError as error:
         raise ConfigError(f"cannot read {explain(error)}") from None
-    except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text: save it so") from None
-    return text.split("\n")
+    return read_settings_text(path).split("\n")
 
 
 class _Expander:

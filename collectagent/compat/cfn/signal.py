@@ -8,11 +8,10 @@ import time
 from optparse import OptionParser, Values
 from typing import Any
 
-import tenacity
-
 from collectagent.agent import identity, inside
 from collectagent.cloud.aws_instance import Instance
 from collectagent.cloud.client import Cloud
+from collectagent.cloud.http import outwaiting
 from collectagent.cloud.route import Route
 from collectagent.compat.cfn import options
 from collectagent.compat.cfn.connection import HUP_STATE, Connection
@@ -108,12 +107,7 @@ def _default_id(instance: Instance, connection: Connection, patience: float) -> 
         return (_NOVAS_EC2_ID.fullmatch(known) and instance.nova_uuid()) or known
 
     try:
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Unavailable),
-            wait=tenacity.wait_random_exponential(0.25, max=min(patience / 4, 15)),
-            stop=tenacity.stop_after_delay(patience),
-            reraise=True,
-        )(ask)
+        return outwaiting(lambda error: isinstance(error, Unavailable), patience)(ask)
     except Unavailable as error:
         raise Unavailable(f"{error}; or give --id") from None
 

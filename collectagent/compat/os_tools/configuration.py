@@ -20,11 +20,10 @@ from collectagent.compat.os_tools.options import (
 from collectagent.config import values
 from collectagent.config.settings import REMOTE_SOURCES
 from collectagent.errors import ConfigError
-from collectagent.system.files import explain
+from collectagent.system.files import read_settings_text
 from collectagent.system.host import system_path
 
 _REFERENCE = re.compile(r"\$(?:(\$)|([_a-z][._a-z0-9]*)|\{([_a-z][._a-z0-9]*)\})", re.I | re.A)
-_MAX_BYTES = 1024 * 1024
 _ASSIGNMENT = re.compile(r"([^=:]+)[=:](.*)")
 
 
@@ -180,27 +179,14 @@ class Entry(NamedTuple):
 
 
 def _read_ini(path: Path) -> list[Entry]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {explain(error)}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    if len(text) > _MAX_BYTES:
-        raise ConfigError(f"{path} is larger than the limit of 1 MiB")
-    return _parse_ini(text, str(path))
-
-
-def _parse_ini(text: str, origin: str) -> list[Entry]:
     """Follow oslo.config's rules, which configparser cannot: a key may repeat.
 
     No error quotes its line, which may hold a secret.
     """
     found: list[tuple[str, str, list[str], int]] = []
     section, continuable = "", False
-    for number, line in enumerate(map(str.rstrip, text.split("\n")), 1):
-        where = f"{origin}, line {number}"
+    for number, line in enumerate(map(str.rstrip, read_settings_text(path).split("\n")), 1):
+        where = f"{path}, line {number}"
         if line.startswith((" ", "\t")):
             if not continuable:
                 raise ConfigError(f"{where} is indented, but continues no value: unindent it")
