@@ -55,6 +55,7 @@ CHANGE: dict[Phase, tuple[tuple[str, Phase], ...]] = {
         ("has_contact", Phase.REJOINING),
     ),
     Phase.REJOINING: (
+        ("is_reprieved", Phase.APPLYING),  # Only in this phase can a rejoin be seen to be stuck.
         ("must_go_back", Phase.UNDOING),
         ("must_start_over", Phase.APPLYING),
         ("is_back", Phase.REJECTED),

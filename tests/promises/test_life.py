@@ -178,3 +178,87 @@ def test_rollback_by_hand_works_beside_the_service_and_without_the_stack(web, sa
     assert web.serving == "one"
     cut_off_while(sandbox, lambda: False)
     eventually(lambda: web.heard.startswith("it was rejected by hand"))
+
+
+def test_a_fix_is_applied_though_the_rollback_cannot_rejoin(web, sandbox):
+    web.configure(polling_interval=30)
+    refusal = web.on("pool rejoin", "exit 1")
+    update(sandbox, "bad")
+    assert web.once(expect=1) == UNDONE
+    web.on("pool drain", f"rm {refusal}")
+    update(sandbox, "two")
+    assert web.once().endswith("pool drain, web change, pool rejoin")
+    assert (web.heard, web.stands()) == ("SUCCESS", ("steady", "two", 0))
+
+
+def test_a_drain_hook_that_is_gone_cannot_pass_for_a_rejoin(web, sandbox):
+    web.on("pool rejoin", "exit 1")
+    update(sandbox, "two")
+    web.once(expect=1)
+    web.server.hooks.joinpath("10-pool").unlink()
+    update(sandbox, "two")
+    web.once(expect=1)
+    assert "10-pool has drained this server, and is gone" in web.heard
+    assert web.stands()[0].endswith("drained")
+    web.once("--force")
+    assert (web.heard, web.stands()) == ("SUCCESS", ("steady", "two", 0))
+
+
+def test_a_file_that_a_hook_overwrites_for_ever_is_a_failure(web, sandbox):
+    web.configure(on_failure="retry")
+    spoiler = web.on("web drift", "echo stock > etc/web.conf")
+    web.on("web change", "echo stock > etc/web.conf")
+    update(sandbox, "two")
+    assert web.once(expect=1).count("web drift") == 3
+    assert "/etc/web.conf was put right 3 times" in web.heard
+    assert web.once(expect=1) == ""
+    spoiler.unlink()
+    web.server.path("on-web-change").unlink()
+    web.server.run("rerun", "templates")
+    assert (web.serving, web.heard, web.stands()) == ("two", "SUCCESS", ("steady", "two", 0))
+
+
+def test_a_rollback_whose_copies_are_lost_says_so_and_the_server_stays_out(web, sandbox):
+    web.on("web change", f"grep -l '\"files\"' {web.server.state}/snapshots/* | xargs rm; {KILL}")
+    update(sandbox, "bad")
+    web.once(expect=-signal.SIGKILL)
+    web.on("web retry", "true")
+    assert "pool rejoin" not in web.once(expect=1)
+    assert "the stored copy of the last good files is lost" in web.heard
+    assert web.stands()[0].endswith("drained")
+
+
+def test_a_dry_run_names_the_checks_and_the_undo(web, sandbox):
+    update(sandbox, "two")
+    assert "would run the health checks (up)" in web.server.once("--dry-run").stdout
+    web.once()
+    web.server.run("pause")
+    web.server.run("rollback", "--timeout", "0", expect=1)
+    assert web.heard.endswith("[the rollback is paused]")
+    web.server.run("resume")
+    assert "would put back the files" in web.server.once("--dry-run").stdout
+    assert web.server.path("/etc/web.conf").read_text() == "two"
+    assert web.once(expect=1) == "pool drain, web rollback, pool rejoin"
+
+
+def test_a_stop_during_the_checks_condemns_nothing(web, sandbox):
+    check = web.server.path("/etc/collectagent/health.d/up").read_text()
+    stop = "if rm stop; then kill $PPID; sleep 60; fi; echo >> rounds"
+    web.server.write("/etc/collectagent/health.d/up", check.replace("echo >> rounds", stop), 0o755)
+    web.configure(stop_grace=0)
+    web.once()
+    web.server.write("stop", "")
+    update(sandbox, "two")
+    assert web.once(expect=128 + signal.SIGTERM) == "pool drain, web change"
+    assert (web.heard, web.once()) == ("", "pool rejoin")
+    assert (web.heard, web.stands()) == ("SUCCESS", ("steady", "two", 0))
+
+
+@pytest.mark.parametrize("command", ["signal --id x --handle", "cfn-signal --id x"])
+def test_a_hook_cannot_signal_the_success_of_its_own_rollback(web, sandbox, command):
+    own = sandbox.new_handle()
+    web.on("web rollback", f"collectagent {command} '{own}'")
+    update(sandbox, "bad")
+    assert web.once(expect=1) == UNDONE
+    assert "SUCCESS is not sent" in web.log
+    assert [said for said in sandbox.signals if said.handle == own] == []

@@ -85,7 +85,8 @@ class Books:
             return
         self._has_slot(server, task)
         if not (task.undoing or task.step.kind == UNDO):
-            promise(not (server.drains and server.is_in_pool), "a server changed in its pool")
+            can_drain = server.drains and server.has_its_drains
+            promise(not (can_drain and server.is_in_pool), "a server changed in its pool")
             self._may_try(server, update)
             page.has_probed = False
         if page.before is None:

@@ -127,7 +127,8 @@ class Fleet:
         self.is_cloud_down = self.has_had_trouble = self.has_had_silence = False
         self.agents, self.named, self.verdicts_at_birth, self.timers = [], {}, {}, []
         self._ambushes, self._target = [], None
-        self._plot = None if seed % 4 else _PLOTS[seed // 4 % len(_PLOTS)]
+        self._plot = None if seed % 8 else _PLOTS[seed // 8 % len(_PLOTS)]
+        self._faults = _FAULTS if seed % 4 else _FAULTS + _OF_THE_POOL * 9
         self.once = chance.random() < 0.25
         vars(self).update(chosen)
         for _ in range(size or (chance.choice(_SIZES) if self.group else 2)):
@@ -161,7 +162,7 @@ class Fleet:
             self.risk, update = risk, self._next_update()
             self.publish(update)
             for _ in range(chance.choice([0, 1, 1, 2, 3])):
-                self.at(chance.expovariate(0.3), chance.choice(_FAULTS))
+                self.at(chance.expovariate(0.3), chance.choice(self._faults))
             self._ambushes = [self._ambush() for _ in range(chance.choice([0, 1, 1, 2]))]
             is_patient = chance.random() < 0.3
             self.run(SILENCE * 2 if is_patient else chance.uniform(0.5, 15))
@@ -246,7 +247,7 @@ class Fleet:
 
     def _mend(self, agent):
         server = agent.server
-        server.pause, server.troubles = None, {}
+        server.pause, server.troubles, server.has_its_drains = None, {}, True
         if server.template in ("bad", None):
             server.template = "mended"
         if server.first_flaw:  # A first boot has nothing to go back to.
@@ -335,7 +336,7 @@ class Fleet:
 
     def _ambush(self):
         """Most phases are too short to be hit by chance, so a fault lies in wait for one."""
-        faults = (*_FAULTS, *_WITHIN_A_PHASE * 3)
+        faults = (*self._faults, *_WITHIN_A_PHASE * 3)
         return self.chance.choice(list(Phase)), self.chance.choice(faults)
 
     def _strike(self, server, fault):
@@ -442,6 +443,7 @@ class Fleet:
     def _damage_state(self):
         agent = self._victim("edited")
         self.note("its state.json is damaged")
+        agent.server.has_its_drains = agent.server.was_damaged = True
         agent.server.disk.damage_state()
         self._restart(agent)
 
@@ -490,6 +492,23 @@ class Fleet:
         self.has_had_trouble = True
         server.troubles[label] = [ending] * (1 if ending == "slow" else self.chance.choice([1, 5]))
 
+    def _trouble_the_pool(self):
+        """Its balancer is in trouble for so long that updates come and go meanwhile."""
+        server, ending = self._victim().server, self.chance.choice(["failed", "not ready"])
+        self.note(f"{server.name}: its balancer is to be {ending}")
+        self.has_had_trouble = True
+        server.troubles |= {step.label: [ending] * 20 for step in server.drains[-1:]}
+        self.at(self.chance.uniform(1, 10), Fleet._update_again)
+
+    def _mislay_a_drain_hook(self):
+        """With its state lost as well, nothing would show that a server is out of its pool."""
+        if (agent := self._victim("edited")).server.was_damaged:
+            return
+        self.note("its drain hooks are moved away for a while")
+        agent.server.has_its_drains = False
+        back = lambda _: (setattr(agent.server, "has_its_drains", True), agent.wake(0))  # noqa: E731
+        self.at(self.chance.uniform(1, 15), back)
+
     def _roll_back_by_hand(self):
         agent = self._victim("rolled back by hand")
         agent.order = "it looks wrong"
@@ -502,6 +521,7 @@ _FAULTS = (
     *(Fleet._damage_state, Fleet._rebuild, Fleet._edit_template, Fleet._edit_by_hand),
     Fleet._roll_back_by_hand,
 )
+_OF_THE_POOL = (Fleet._trouble_the_pool, Fleet._mislay_a_drain_hook)
 _WITHIN_A_PHASE = (
     Fleet._take_its_slot,
     Fleet._update_again,
@@ -515,4 +535,5 @@ _PLOTS = (
     *(("", phase, Fleet._reboot) for phase in (Phase.CONFIRMING, Phase.REJOINING)),
     ("", Phase.APPLYING, Fleet._take_its_slot),
     ("unhealthy", Phase.UNDOING, Fleet._stall_and_update),
+    ("unhealthy", Phase.UNDOING, Fleet._trouble_the_pool),
 )

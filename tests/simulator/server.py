@@ -45,6 +45,7 @@ class Server:
         self.pause, self.wants_reboot = None, False
         self.troubles = {}  # By a step's label: how its next runs end, for outside reasons.
         self.drains = [hook(name, stage="drain") for name in fleet.drains]
+        self.has_its_drains, self.was_damaged = True, False
         self._listening = None, {}
 
     def note(self, text):
@@ -250,7 +251,7 @@ class Server:
     # The steps.
 
     def _steps(self, state, offered):
-        steps = [*self.drains, *_INIT * self.fleet.has_init]
+        steps = [*self.drains * self.has_its_drains, *_INIT * self.fleet.has_init]
         if self.template or any(c.files for c in (state.cursor(TEMPLATES), *state.good_templates)):
             edition = self.template or ""
             steps.append(StepFacts(TEMPLATES, "", TEMPLATES, edition, edition, ("change", "boot")))
@@ -305,7 +306,7 @@ class Server:
 
     def _trouble(self, task):
         waiting = self.troubles.get(task.step.label)
-        if not waiting or task.reason == "rejoin":
+        if not waiting:
             return None
         if waiting[0] == "slow":  # Far longer than the others would wait for a silent holder.
             for _ in range(12):
