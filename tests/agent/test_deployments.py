@@ -213,3 +213,21 @@ def test_deleting_a_marker_runs_its_deployment_again(server, sandbox):
     assert count(server) == 1
     (server.state / "deployments" / f"{entry['id']}.json").unlink()
     eventually(lambda: count(server) == 2)
+
+
+def test_a_reboot_that_cannot_be_had_fails_the_deployment(server, sandbox):
+    server.configure(reboot_command=["false"])
+    sandbox.metadata = {"deployments": [deployment(sandbox, "kernel", "collectagent reboot")]}
+    server.once(expect=1)
+    [result] = sandbox.signals
+    assert not result.success and "asked for a reboot, but" in str(result)
+
+
+def test_a_stop_leaves_a_deployment_to_run_again_if_that_is_allowed(server, sandbox):
+    server.configure(stop_grace=0, deployments={"interrupted": "rerun"})
+    script = f"if rm {server.write('stop', '')}; then kill $PPID; sleep 60; fi"
+    sandbox.metadata = {"deployments": [deployment(sandbox, "app", script)]}
+    server.once(expect=143)
+    assert sandbox.signals == []
+    server.once()
+    assert [result.success for result in sandbox.signals] == [True]

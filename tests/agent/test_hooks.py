@@ -196,3 +196,25 @@ def test_a_hook_that_cannot_run_fails_the_stack_with_the_cause(
 def test_waiting_commands_are_refused_inside_a_hook(server):
     server.hook("10-nested", "collectagent --once; a=$?; collectagent status --wait; [ $a$? = 22 ]")
     assert server.once().stderr.count("inside a hook would wait for that hook") == 2
+
+
+def test_a_hook_that_is_killed_has_failed(server, sandbox):
+    sandbox.metadata = {"completion-handle": sandbox.new_handle()}
+    server.hook("10-app", "kill -KILL $$")
+    server.once(expect=1)
+    assert "10-app was killed by signal 9" in sandbox.signals[0].reason
+
+
+def test_a_long_output_is_cut_at_its_limit_and_outlasts_the_run(server, sandbox):
+    server.hook("10-app", 'head -c 200000 /dev/zero | tr "\\0" x > "$COLLECTAGENT_OUTPUT"')
+    assert "only the first 128 KiB" in server.once().stderr
+    sandbox.metadata = {**sandbox.metadata, "completion-handle": sandbox.new_handle()}
+    server.once()
+    assert (server.ran, sandbox.signals[0].data) == (["10-app"], "x" * 128 * 1024)
+
+
+def test_an_edit_far_into_a_large_hook_counts(server):
+    for end in "ab":
+        server.hook("10-app", f"exit\n{'#' * 100_000}{end}")
+        server.once()
+    assert [reason for _, reason, _ in server.runs] == ["first", "edited"]

@@ -4,9 +4,14 @@ import os
 import signal
 import socket
 import uuid
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from collectagent.agent.run import serve
+from collectagent.config.settings import Settings
+from collectagent.system.control import Control
 from tests.harness import PATIENCE, deployment, eventually, is_running, wait_for_polls
 
 
@@ -134,3 +139,27 @@ def test_a_polled_block_that_would_strand_the_server_is_not_used(server, sandbox
         sandbox.metadata = {"a": number, "os-collect-config": block}
         assert "block is not used" in server.once().stderr
     assert len(server.runs) == 3
+
+
+def test_a_fault_of_its_own_is_reported_once_and_ends_nothing(caplog):
+    control, cycles = Control(), []
+
+    def cycle(poll):
+        cycles.append(poll)
+        control.stop_signal = signal.SIGTERM if len(cycles) == 3 else None
+        raise KeyError("a bug")
+
+    settings = Settings(polling_interval=0.001)
+    agent = SimpleNamespace(control=control, settings=settings, cycle=cycle, metrics=Mock())
+    assert (serve(agent), len(cycles)) == (0, 3)
+    assert caplog.text.count("a fault in collectagent: KeyError") == 1
+
+
+def test_a_stop_ends_the_wait_of_once_with_no_success(server, sandbox):
+    sandbox.metadata = {"completion-handle": sandbox.new_handle()}
+    server.configure(polling_interval=60, min_polling_interval=60)
+    server.hook("10-app", "exit 75")
+    agent = server.start("--once")
+    eventually(lambda: "waiting for" in agent.log())
+    agent.terminate()
+    assert (agent.wait(PATIENCE), sandbox.signals) == (128 + signal.SIGTERM, [])

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from tests.harness import eventually
+from tests.harness import deployment, eventually
 
 
 def first_screen(done):
@@ -101,3 +101,40 @@ def test_colour_is_only_for_a_terminal(server):
     assert eventually(lambda: os.read(ours, 4096)).startswith(b"\x1b[31mnot converged")
     os.close(ours)
     os.close(theirs)
+
+
+def test_check_names_what_the_next_run_would_trip_over(server, sandbox):
+    listed = [deployment(sandbox, "app", "", group="puppet")]
+    sandbox.metadata = {"completion-handle": "7f3a", "deployments": listed}
+    server.hook("10-app", user="nobody-yet")
+    server.hook("20-early", stage="prepare", watch="/etc/a.conf")
+    server.hook("30-reads", reads="etc/a.conf")
+    server.hooks.joinpath("40-link").symlink_to("nowhere")
+    server.configure(health={"dir": str(server.path("absent"))})
+    shown = server.run("check", expect=2).stdout
+    for cause in (
+        "runs as nobody-yet, and there is no such user yet",
+        "runs before the templates, so it cannot watch their files",
+        "etc/a.conf is not an absolute path",
+        "is a broken link",
+        "cannot read health.dir",
+        "that is not a handle",
+        "no hook for the group puppet",
+    ):
+        assert cause in shown
+
+
+def test_status_shows_what_has_run_though_the_settings_no_longer_load(server, block):
+    server.once()
+    server.write("/var/lib/heat-cfntools/cfn-init-data", "{")
+    shown = server.run("status", expect=2).stdout
+    assert "cfn-init-data is not valid JSON" in shown and "10-app" in shown
+
+
+def test_a_step_that_has_failed_cannot_be_lost_with_a_flag(server, sandbox, block):
+    own = server.write("own/10-fails", "#!/bin/sh\nexit 1\n", 0o755).parent
+    server.once("--hooks-dir", own, expect=1)
+    server.once(expect=1)
+    service = server.start()
+    eventually(lambda: f"ran with --hooks-dir {own}, and has not finished" in service.log())
+    assert [signal.success for signal in sandbox.signals] == [False]

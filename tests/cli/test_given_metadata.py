@@ -2,6 +2,8 @@
 
 import pytest
 
+from collectagent.errors import ConfigError
+from collectagent.testing.metadata_file import read_metadata
 from tests.cli.test_previews import files_under
 
 
@@ -49,3 +51,32 @@ def test_it_needs_no_stack_and_a_mistyped_key_fails(bare_server):
 def test_a_mistake_is_named(bare_server, words, cause):
     bare_server.write("a.json", "port: 1")
     assert cause in bare_server.run(*words, cwd=bare_server.root, expect=2).stderr
+
+
+def test_yaml_is_read_without_guesses_and_with_its_merges(tmp_path):
+    text = "base: &b {a: no, b: 1.10}\nweb:\n  <<: [*b, {a: 2, c: 0123}]\n  d: [1, true, ~, '1']\n"
+    (file := tmp_path / "m.yaml").write_text(text)
+    merged = {"a": "no", "b": "1.10", "c": "0123", "d": [1, True, None, "1"]}
+    assert read_metadata(file)["web"] == merged
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"- a", "must hold lines of the form"),
+        (b"a: \xff", "is not text"),
+        (b"a: !x 1", "a tag at line 1"),
+        (b"a: 1\na: 2", "the key 'a' again at line 2"),
+        (b"[a]: 1", "a key that is not text"),
+        (b"<<: 1", "a << without a map"),
+        (b"password: &x7", "an anchor on nothing"),
+        (b"a: &a [*a]", "nested deeper|more than the limit"),
+        (b"a: " + b"[" * 101 + b"]" * 101, "nested deeper"),
+        (b"a: " + b"[" * 2000, "nested deeper"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_yaml_that_cannot_be_meant_as_metadata_is_refused(tmp_path, data, cause):
+    (file := tmp_path / "m.yaml").write_bytes(data)
+    with pytest.raises(ConfigError, match=cause):
+        read_metadata(file)

@@ -129,3 +129,27 @@ def test_retries_keep_no_more_than_the_first_try_did(server, sandbox, machine):
         server.once(expect=1)
         sizes.append((len(kept(server)), len(list(server.state.glob("snapshots/*")))))
     assert sizes[1] == sizes[2] and b"site" in kept(server)
+
+
+def test_a_command_that_asks_for_a_reboot_holds_the_rest_and_the_signal(server, sandbox, machine):
+    server.configure(cfn_init={"enabled": True}, reboot_command=["true"])
+    ask = {"command": "collectagent reboot", "test": 'test "$COLLECTAGENT_REASON" != reboot'}
+    rest = {"command": 'touch "$COLLECTAGENT_ROOT/rest"'}
+    publish(sandbox, GOOD, commands={"1": ask, "2": rest})
+    server.once(timeout=0, expect=5)
+    assert (server.path("rest").exists(), heard(sandbox)) == (False, [])
+    server.reboot()
+    server.once()
+    assert (server.path("rest").exists(), heard(sandbox)) == (True, ["SUCCESS"])
+
+
+def test_a_stop_in_a_command_is_no_verdict(server, sandbox, machine):
+    server.configure(cfn_init={"enabled": True}, on_failure="rollback", stop_grace=0)
+    publish(sandbox, GOOD)
+    server.once()
+    stop = f"if rm {server.write('stop', '')}; then kill $PPID; sleep 60; fi"
+    publish(sandbox, {"/etc/web/conf.d/site": "new"}, commands={"1": {"command": stop}})
+    server.once(expect=143)
+    assert heard(sandbox) == ["SUCCESS"]
+    server.once()
+    assert (machine.read("/served"), heard(sandbox)) == ("stock new", ["SUCCESS"] * 2)
