@@ -219,9 +219,8 @@ class Loop:
             self._apply(runs.before_writing(self.state, self.facts, task, undo))
 
         self._runs[task.step.label] += 1
-        if not task.step.fault:
-            self._apply([runs.begin(self.state, self._now(), task, self._process, behind)])
-            self._apply(runs.release_own_signals(self.facts, task))
+        self._apply([runs.begin(self.state, self._now(), task, self._process, behind)])
+        self._apply(runs.release_own_signals(self.facts, task))
         return self._end(task, self.machine.run(self.state, task, before_writing))
 
     def _end(self, task: Task, ending: Ending) -> Ending:

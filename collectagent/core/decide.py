@@ -251,7 +251,7 @@ def _next_steps(now: Situation) -> Run | None:
     if not (batch := tasks.next_batch(now.steps)):
         return None
     leader = batch[0].step
-    others = (task.step for task in now.steps if task.disrupts and task.step.in_line)
+    others = (task.step for task in now.steps if tasks.has_a_part(task) and task.step.in_line)
     return Run(batch, [step.label for step in others if step is not leader and step.kind == "hook"])
 
 

@@ -86,7 +86,8 @@ def earned(state: State, facts: Facts, failure: Task | None) -> Rejection | None
 def of(state: State, facts: Facts, cause: Cause, reason: str) -> Rejection:
     templates, steps = state.cursor(TEMPLATES), {step.label: step.content for step in facts.steps}
     files = drift.contents(templates.files)
-    snapshot = state.in_force.snapshot if state.trial.begun else state.snapshot
+    # A drain is for the newest version, though an older one may be in force until it is done.
+    snapshot = state.in_force.snapshot if state.trial.begun and cause != "drain" else state.snapshot
     if templates.applied != snapshot or templates.attempted:  # They have not written it.
         files = templates.memo.get("refused", "unknown")
     made_of = [state.trial.steps or steps, steps]

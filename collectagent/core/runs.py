@@ -48,7 +48,8 @@ def begin(state: State, facts: Facts, task: Task, agent: str, behind: Iterable[s
     """It is on disk that a step has begun, before it does anything."""
     step, cursor = task.step, task.cursor
     moved: dict[str, Cursor] = {}
-    if task.reason == "watch":
+    # A drain hook that cannot run has still had its try, which only its cursor can show.
+    if task.reason == "watch" or (step.fault and step.stage != "drain"):
         return Note({})
     if _changes_server(task):
         moved |= health.make_due(state, disrupts=task.disrupts)
@@ -206,4 +207,5 @@ def _restored(state: State) -> None:
 
 def _changes_server(task: Task) -> bool:
     """The templates say so themselves, once they know that they will write."""
-    return task.step.kind not in (TEMPLATES, HEALTH) and task.step.stage != "drain"
+    step = task.step
+    return step.kind not in (TEMPLATES, HEALTH) and step.stage != "drain" and not step.fault

@@ -68,9 +68,11 @@ def has_turn(state: State, facts: Facts) -> bool:
 def may_go_on(state: State, facts: Facts) -> bool:
     """Whether it may go on with the version that is in force."""
     slot = own(state)
+    # Half a change may have cut it off, and only a whole one is confirmed or undone.
     if slot and slot.phase is SlotPhase.LOST and not state.is_fresh:
-        # Half a change may have cut it off, and only a whole one is confirmed or undone.
         return any(asked.error for asked in facts.asked.values())
+    if state.trial.begun and not (slot or state.rejected or state.is_fresh):  # By `--force`.
+        return True
     return not (takes_turns(facts) and state.good) or bool(slot and slot.phase not in _WAITING)
 
 

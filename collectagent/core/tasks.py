@@ -23,12 +23,12 @@ def back_off(first: float, failures: int, longest: float) -> float:
 def assess(state: State, facts: Facts, step: StepFacts, snapshot: str) -> Task:
     """What a hook or cfn-init has to do to have applied the snapshot."""
     cursor = state.cursor(step.label)
+    files, changed = _watched_files(state, step, cursor) if step.files or cursor.files else ({}, ())
+    task = Task(step, cursor, "", snapshot, files=files, changed_files=changed)
     if step.fault:
         is_known = cursor.error == step.fault
         wait = math.inf if is_known and cursor.ended else 0
-        return Task(step, cursor, cursor.reason or "first", snapshot, not is_known, wait)
-    files, changed = _watched_files(state, step, cursor) if step.files or cursor.files else ({}, ())
-    task = Task(step, cursor, "", snapshot, files=files, changed_files=changed)
+        return task._replace(reason=cursor.reason or "first", news=not is_known, wait=wait)
     return _with_reason(state, facts, task, differs=snapshot in step.behind)
 
 
@@ -136,6 +136,12 @@ def next_batch(tasks: Sequence[Task]) -> list[Task]:
             break
         batch.append(task)
     return batch
+
+
+def has_a_part(task: Task) -> bool:
+    """Whether the change under way is for this step too, even if it cannot be run."""
+    is_behind = task.snapshot in task.step.behind or bool(task.changed_files)
+    return task.disrupts or (bool(task.step.fault) and is_behind and "change" in task.step.on)
 
 
 def patience(task: Task, facts: Facts) -> float:

@@ -45,7 +45,7 @@ class Story(Fleet):
         self._strike(server or self.first, fault)
 
     def restart(self, server=None):
-        self._restart(self.agents[self.servers.index(server or self.first)])
+        self.restart_agent(self.agents[self.servers.index(server or self.first)])
 
     def told(self, server=None, start=0):
         return [text for _, who, text in self.trace[start:] if who == (server or self.first).name]

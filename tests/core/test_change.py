@@ -1,10 +1,13 @@
 """The life of a change on one server."""
 
+import math
+
 import pytest
 
 from collectagent.core.phases import Phase, SlotPhase
 from collectagent.core.records import Pause
 from tests.core.stories import POLICY, Story
+from tests.simulator import mishaps
 from tests.simulator.fleet import Fleet
 from tests.simulator.server import CONF, SHIPPED, STATIC, Killed
 
@@ -340,3 +343,36 @@ def test_a_fix_does_not_inherit_the_interruptions_of_a_version_that_has_failed(h
     story.update()
     assert (kills, story.versions) == ([], [2])
     assert "was interrupted 6 times in a row" not in errors
+
+
+def test_a_drain_that_fails_for_a_fix_is_not_tried_again_at_once():
+    story = Story()
+    story.update("unhealthy", wait=0)
+    story.until("rolling back")
+    story.first.spoilt = "hook 10-drain"
+    story.run(10)
+    story.update()
+    assert story.ran().count("10-drain (drain)") == 2
+    assert story.heard().startswith("FAILURE: hook 10-drain cannot run")
+
+
+def test_a_hook_that_could_not_run_in_a_change_runs_when_it_can():
+    story = Story()
+    story.first.spoilt = "hook 90-start"
+    story.update(wait=10)
+    assert story.first.disk.files["/pair"] == "30-stop"
+    story.first.spoilt = ""
+    story.agents[0].wake(0)
+    story.run(120)
+    assert (story.first.disk.files["/pair"], story.versions) == ("90-start", [0])
+
+
+def test_a_forced_change_that_cuts_the_server_off_is_undone_after_a_reboot():
+    story = Story(2)
+    story.first.troubles["hook 90-start"] = ["rebooting"]
+    story.strike(mishaps.force)
+    story.update("cuts", wait=0)
+    story.agents[1].next_at = math.inf
+    story.run(60)
+    assert "cut the server off" in story.heard()
+    assert story.versions == [0, 0]

@@ -262,3 +262,21 @@ def test_a_hook_cannot_signal_the_success_of_its_own_rollback(web, sandbox, comm
     assert web.once(expect=1) == UNDONE
     assert "SUCCESS is not sent" in web.log
     assert [said for said in sandbox.signals if said.handle == own] == []
+
+
+@pytest.mark.parametrize("first_boot", [True, False])
+def test_a_drain_hook_that_cannot_run_is_a_failure_until_it_is_mended(
+    bare_server, sandbox, first_boot
+):
+    web = Web(bare_server, sandbox)
+    if not first_boot:
+        update(sandbox, "one")
+        web.once()
+    (hook := bare_server.hooks / "10-pool").chmod(0o644)
+    update(sandbox, "two")
+    assert web.once(expect=1) == "web first" * first_boot
+    assert "hook 10-pool cannot run: it is not executable" in web.heard
+    hook.chmod(0o755)
+    update(sandbox, "two")
+    assert web.once().endswith("pool rejoin")
+    assert (web.heard, web.stands()) == ("SUCCESS", ("steady", "two", 0))

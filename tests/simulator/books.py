@@ -124,9 +124,8 @@ class Books:
         if signal.deployment:
             must_fail = f"{signal.deployment} must fail" in self.pages[server].excuses
             is_mended = not server.is_broken or server.troubles
-            is_true = (
-                not must_fail or is_mended or server.loop.decision.status.phase is Phase.APPLYING
-            )
+            is_stalled = server.loop.decision.status.phase in (Phase.APPLYING, Phase.UNDOING)
+            is_true = not must_fail or is_mended or is_stalled
             promise(not signal.success or is_true, "a script that broke its server succeeded")
         elif signal.success:
             self._success_is_true(server, self.fleet.published[signal.handle])

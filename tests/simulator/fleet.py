@@ -11,6 +11,7 @@ from collectagent.core import group as rules
 from collectagent.core.facts import Mode, Policy
 from collectagent.core.phases import Phase
 from collectagent.core.records import Pause
+from tests.simulator import mishaps
 from tests.simulator.books import STRANGER, Books, promise
 from tests.simulator.lock import Network
 from tests.simulator.server import CONF, SHIPPED, STATIC, Killed, Server
@@ -45,7 +46,7 @@ class Agent:
         self.next_at, self.turns, self.poll = server.time, 0, True
         self.schedule = Schedule(server.fleet.chance)
         self.is_dead = self.is_busy = False
-        self.order = ""
+        self.order = None  # The mode of a command that is to run in its place, once.
 
     def wake(self, delay):
         if self.next_at == math.inf and not self.is_dead:
@@ -66,18 +67,15 @@ class Agent:
 
     def stop(self):
         self.server.loop, self.server.is_connected, self.turns, self.poll = None, False, 0, True
+        self.server.is_stopping = False
         return 0.5
 
     def _turn(self):
         server, fleet = self.server, self.server.fleet
         if not self.turns:
             if not server.loop:
-                mode = Mode(once=self.once or bool(self.order), rollback=self.order)
-                server.loop, server.process, self.order = (
-                    WatchedLoop(server, mode),
-                    str(server.time),
-                    "",
-                )
+                mode, self.order = self.order or Mode(once=self.once), None
+                server.loop, server.process = WatchedLoop(server, mode), str(server.time)
                 if fleet.chance.random() < 0.2:
                     server.disk.reread()
             self.poll = server.loop.open(poll=self.poll)
@@ -88,7 +86,7 @@ class Agent:
             return 0.01
         loop.close()
         self.turns = 0
-        return self._pause(loop.decision, loop.state)
+        return self.stop() if server.is_stopping else self._pause(loop.decision, loop.state)
 
     def _pause(self, decision, state):
         status, failed = decision.status, not state.is_fresh
@@ -128,7 +126,7 @@ class Fleet:
         self.agents, self.named, self.verdicts_at_birth, self.timers = [], {}, {}, []
         self._ambushes, self._target = [], None
         self._plot = None if seed % 8 else _PLOTS[seed // 8 % len(_PLOTS)]
-        self._faults = _FAULTS if seed % 4 else _FAULTS + _OF_THE_POOL * 9
+        self._faults = _FAULTS if seed % 4 else _FAULTS + mishaps.ALL * 4
         self.once = chance.random() < 0.25
         vars(self).update(chosen)
         for _ in range(size or (chance.choice(_SIZES) if self.group else 2)):
@@ -247,7 +245,8 @@ class Fleet:
 
     def _mend(self, agent):
         server = agent.server
-        server.pause, server.troubles, server.has_its_drains = None, {}, True
+        server.pause, server.troubles, server.has_its_drains, server.spoilt = None, {}, True, ""
+        agent.order = None if agent.order and agent.order.force else agent.order
         if server.template in ("bad", None):
             server.template = "mended"
         if server.first_flaw:  # A first boot has nothing to go back to.
@@ -344,7 +343,7 @@ class Fleet:
         fault(self)
         self._target = None
 
-    def _victim(self, why=""):
+    def victim(self, why=""):
         """Faults are likeliest where a change is under way."""
         busy = [a for a in self.agents if self.books.pages[a.server].trying and not a.is_dead]
         agent = self.chance.choice(busy if busy and self.chance.random() < 0.5 else self.agents)
@@ -357,7 +356,7 @@ class Fleet:
         agent.wake(self.chance.uniform(0, 2))
         return agent
 
-    def _restart(self, agent):
+    def restart_agent(self, agent):
         if not agent.is_dead:
             agent.next_at = agent.server.time + agent.stop()
 
@@ -373,14 +372,14 @@ class Fleet:
             self.has_had_trouble = True
 
     def _reboot(self):
-        agent = self._victim()
+        agent = self.victim()
         self.note(f"{agent.server.name} reboots")
         agent.server.reboot_now(power_cut=self.chance.random() < 0.5)
         self.books.pages[agent.server].ran_on.clear()
         if self.chance.random() < 0.5:
             self.has_had_trouble = True
             agent.server.troubles["hook 20-mount"] = [self.chance.choice(["not ready", "failed"])]
-        self._restart(agent)
+        self.restart_agent(agent)
 
     def _cloud_outage(self):
         self.note("the cloud goes down")
@@ -401,7 +400,7 @@ class Fleet:
             agent.wake(1)
 
     def _release(self):
-        name, seen = self._victim("released").server.name, self.lock.store.read()
+        name, seen = self.victim("released").server.name, self.lock.store.read()
         if record := rules.released(seen.record, name):
             self.books.is_lock_tampered = True
             self.lock.write(seen, record)
@@ -419,16 +418,16 @@ class Fleet:
             self.lock.write(seen, record)
 
     def _stall_and_update(self):
-        server = self._victim("its rollback has stalled").server
+        server = self.victim("its rollback has stalled").server
         server.troubles["hook 50-restart"] = ["not ready"] * 20
-        self._update_again()
+        self.update_again()
 
-    def _update_again(self):
+    def update_again(self):
         self.has_had_trouble = True
         self.publish(self._next_update())
 
     def _pause(self):
-        agent = self._victim("paused")
+        agent = self.victim("paused")
         agent.server.pause = Pause()
         self.at(
             self.chance.uniform(1, 8),
@@ -436,29 +435,29 @@ class Fleet:
         )
 
     def _die(self):
-        agent = self._victim("dies")
+        agent = self.victim("dies")
         agent.stop()
         agent.is_dead, agent.next_at, self.has_had_silence = True, math.inf, True
 
     def _damage_state(self):
-        agent = self._victim("edited")
+        agent = self.victim("edited")
         self.note("its state.json is damaged")
-        agent.server.has_its_drains = agent.server.was_damaged = True
+        agent.server.has_its_drains = agent.server.keeps_its_drains = True
         agent.server.disk.damage_state()
-        self._restart(agent)
+        self.restart_agent(agent)
 
     def _rebuild(self):
-        agent = self._victim("edited")
+        agent = self.victim("edited")
         server, page = agent.server, self.books.pages[agent.server]
         self.note("it is rebuilt, and keeps its state")
         server.disk.files, server.disk.synced, server.disk_id = {}, {}, server.disk_id + 1
         server.reboot_now(power_cut=False)
         page.is_built, page.trying, page.before, page.ran_on = False, None, None, {}
         page.has_probed, self.verdicts_at_birth[server] = True, ()
-        self._restart(agent)
+        self.restart_agent(agent)
 
     def _edit_template(self):
-        agent = self._victim("edited")
+        agent = self.victim("edited")
         edition = self.chance.choice(
             ["bad", "bad", "other", None] if self.has_checks else ["other"]
         )
@@ -470,7 +469,7 @@ class Fleet:
 
     def _edit_by_hand(self):
         """An edit while steps are under way would be taken for a step's, and so be put right."""
-        server = (agent := self._victim()).server
+        server = (agent := self.victim()).server
         if (
             not agent.turns
             and not (server.disk.state and server.disk.state.phase is Phase.APPLYING)
@@ -482,7 +481,7 @@ class Fleet:
             (self.books.pages[server].last_passed[1] or {})[STATIC] = "by hand"
 
     def _trouble_a_step(self):
-        server = self._victim().server
+        server = self.victim().server
         labels = [*(step.label for step in server.drains * 2), "hook 50-restart", "health"]
         label, ending = (
             self.chance.choice(labels),
@@ -492,27 +491,10 @@ class Fleet:
         self.has_had_trouble = True
         server.troubles[label] = [ending] * (1 if ending == "slow" else self.chance.choice([1, 5]))
 
-    def _trouble_the_pool(self):
-        """Its balancer is in trouble for so long that updates come and go meanwhile."""
-        server, ending = self._victim().server, self.chance.choice(["failed", "not ready"])
-        self.note(f"{server.name}: its balancer is to be {ending}")
-        self.has_had_trouble = True
-        server.troubles |= {step.label: [ending] * 20 for step in server.drains[-1:]}
-        self.at(self.chance.uniform(1, 10), Fleet._update_again)
-
-    def _mislay_a_drain_hook(self):
-        """With its state lost as well, nothing would show that a server is out of its pool."""
-        if (agent := self._victim("edited")).server.was_damaged:
-            return
-        self.note("its drain hooks are moved away for a while")
-        agent.server.has_its_drains = False
-        back = lambda _: (setattr(agent.server, "has_its_drains", True), agent.wake(0))  # noqa: E731
-        self.at(self.chance.uniform(1, 15), back)
-
     def _roll_back_by_hand(self):
-        agent = self._victim("rolled back by hand")
-        agent.order = "it looks wrong"
-        self._restart(agent)
+        agent = self.victim("rolled back by hand")
+        agent.order = Mode(once=True, rollback="it looks wrong")
+        self.restart_agent(agent)
 
 
 _FAULTS = (
@@ -521,10 +503,9 @@ _FAULTS = (
     *(Fleet._damage_state, Fleet._rebuild, Fleet._edit_template, Fleet._edit_by_hand),
     Fleet._roll_back_by_hand,
 )
-_OF_THE_POOL = (Fleet._trouble_the_pool, Fleet._mislay_a_drain_hook)
 _WITHIN_A_PHASE = (
     Fleet._take_its_slot,
-    Fleet._update_again,
+    Fleet.update_again,
     Fleet._roll_back_by_hand,
     Fleet._reboot,
 )
@@ -535,5 +516,5 @@ _PLOTS = (
     *(("", phase, Fleet._reboot) for phase in (Phase.CONFIRMING, Phase.REJOINING)),
     ("", Phase.APPLYING, Fleet._take_its_slot),
     ("unhealthy", Phase.UNDOING, Fleet._stall_and_update),
-    ("unhealthy", Phase.UNDOING, Fleet._trouble_the_pool),
+    ("unhealthy", Phase.UNDOING, mishaps.trouble_the_pool),
 )

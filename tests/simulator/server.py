@@ -32,6 +32,8 @@ def hook(name, **more):
 
 
 class Server:
+    has_its_drains, spoilt = True, ""  # The label of a hook that cannot be run.
+
     def __init__(self, name, fleet):
         self.name, self.fleet, self.books = name, fleet, fleet.books
         self.process, self.loop = "", None
@@ -45,7 +47,7 @@ class Server:
         self.pause, self.wants_reboot = None, False
         self.troubles = {}  # By a step's label: how its next runs end, for outside reasons.
         self.drains = [hook(name, stage="drain") for name in fleet.drains]
-        self.has_its_drains, self.was_damaged = True, False
+        self.added, self.keeps_its_drains, self.is_stopping = [], False, False
         self._listening = None, {}
 
     def note(self, text):
@@ -130,6 +132,7 @@ class Server:
             signals=signals,
             pause=self.pause,
             group=fleet.group,
+            stopping=self.is_stopping,
         )
 
     def apply(self, state, effect):
@@ -179,9 +182,12 @@ class Server:
     def run(self, state, task, before_writing):
         self.note(f"runs {task.step.label} ({task.reason}) on {task.snapshot}")
         self.fleet.hazard(self)
+        if task.step.fault:
+            self.books.excuse(self, "a hook cannot run")
+            return Ending("failed", task.step.fault)
         self.books.runs(self, task)
-        if ending := self._trouble(task):
-            return ending
+        if (trouble := self._trouble(task)) and trouble.status != "rebooting":
+            return trouble
         update, kind = self.fleet.published[task.snapshot], task.step.kind
         self.first_flaw = self.first_flaw or update.flaw * (not state.good)
         if kind == HEALTH:
@@ -200,7 +206,7 @@ class Server:
         self.books.ran(self, task, ending)
         self.time += 0.1
         self.fleet.hazard(self)
-        return ending
+        return trouble if trouble and ending is APPLIED else ending
 
     def deploy(self, state, job):
         if not job.starts:
@@ -246,7 +252,7 @@ class Server:
 
     def has_moved_on(self, state):
         facts = self.loop.facts
-        return self.pause != facts.pause or state.snapshot not in facts.on_offer
+        return self.is_stopping or self.pause != facts.pause or state.snapshot not in facts.on_offer
 
     # The steps.
 
@@ -256,7 +262,8 @@ class Server:
             edition = self.template or ""
             steps.append(StepFacts(TEMPLATES, "", TEMPLATES, edition, edition, ("change", "boot")))
         steps += [*_HOOKS[:3], *_SHIPPED * (SHIPPED in self.disk.files), *_HOOKS[3:]]
-        steps += [_HEALTH] * self.fleet.has_checks
+        steps += [*self.added, *[_HEALTH] * self.fleet.has_checks]
+        steps = [s._replace(fault="cannot run") if s.label == self.spoilt else s for s in steps]
         for place, step in enumerate(steps):
             if step.label in _WATCH_WEB or step.kind == TEMPLATES:
                 cursor = state.cursor(step.label)
@@ -307,7 +314,8 @@ class Server:
     def _trouble(self, task):
         waiting = self.troubles.get(task.step.label)
         if not waiting:
-            return None
+            is_cut_short = self.is_stopping and self.fleet.chance.random() < 0.5
+            return Ending("interrupted", "was stopped") if is_cut_short else None
         if waiting[0] == "slow":  # Far longer than the others would wait for a silent holder.
             for _ in range(12):
                 self.time += self.fleet.group["fail_after"] / 8 if self.fleet.group else 1
