@@ -65,10 +65,11 @@ def assess_health(state: State, facts: Facts, step: StepFacts, snapshot: str) ->
 
 
 def assess_drain(state: State, facts: Facts, step: StepFacts, reason: str) -> Task:
-    """`reason` is `drain` or `rejoin`."""
-    cursor = state.cursor(step.label)
+    """`reason` is `drain` or `rejoin`. It gets the data in force, or the newest if that is lost."""
+    cursor, held = state.cursor(step.label), state.in_force.snapshot
+    snapshot = held if facts.on_offer.get(held) else state.snapshot
     is_same = cursor.reason == reason and cursor.attempted_fingerprint == step.fingerprint
-    return paced(Task(step, cursor, reason, state.in_force.snapshot, not is_same), facts)
+    return paced(Task(step, cursor, reason, snapshot, not is_same), facts)
 
 
 def assess_lost_drains(state: State, facts: Facts) -> list[Task]:

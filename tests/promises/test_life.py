@@ -280,3 +280,11 @@ def test_a_drain_hook_that_cannot_run_is_a_failure_until_it_is_mended(
     update(sandbox, "two")
     assert web.once().endswith("pool rejoin")
     assert (web.heard, web.stands()) == ("SUCCESS", ("steady", "two", 0))
+
+
+def test_a_server_whose_stored_data_is_damaged_still_drains_for_the_next_change(web, sandbox):
+    for snapshot in web.server.state.glob("snapshots/*"):
+        snapshot.write_text("{")
+    update(sandbox, "two")
+    assert web.once() == "pool drain, web change, pool rejoin"
+    assert (web.heard, web.stands()) == ("SUCCESS", ("steady", "two", 0))
