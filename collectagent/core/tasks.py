@@ -162,9 +162,11 @@ def paced(task: Task, facts: Facts) -> Task:
     cursor, runs, wait = task.cursor, facts.runs.get(task.step.label, 0), 0.0
     if is_same_try(task) and cursor.ended and cursor.status in ("failed", "not ready"):
         wait = max(0, _pause(task, facts.policy) - facts.now.since(cursor.ended))
+    # A drain hook runs twice for each change, and its rejoin is never put off.
+    most = {"drain": 2 * MOST_RUNS, "rejoin": math.inf}.get(task.reason, MOST_RUNS)
     if task.has_failed and facts.mode.once:
         wait = math.inf
-    elif runs and (is_same_try(task) or (runs >= MOST_RUNS and task.step.stage != "drain")):
+    elif runs and (is_same_try(task) or runs >= most):
         wait = max(wait, 1e-3)  # Not before the next cycle.
     return task._replace(wait=wait) if wait else task
 

@@ -288,3 +288,11 @@ def test_a_server_whose_stored_data_is_damaged_still_drains_for_the_next_change(
     update(sandbox, "two")
     assert web.once() == "pool drain, web change, pool rejoin"
     assert (web.heard, web.stands()) == ("SUCCESS", ("steady", "two", 0))
+
+
+def test_a_rejoin_that_makes_a_drain_due_cannot_go_on_for_ever(web, sandbox):
+    web.on("pool drain", "> etc/web.conf")
+    web.on("pool rejoin", "rm etc/web.conf")
+    update(sandbox, "bad")
+    ran = web.once(timeout=0, expect=1)
+    assert (ran.count("pool drain"), ran.endswith("pool rejoin")) == (3, True)
