@@ -10,6 +10,7 @@ from tests.harness import deployment
 from tests.interop import peers
 
 _ROUNDS = 5
+_CLOSE_ROUNDS = 30  # For a figure so near its target that five would decide it by chance.
 HOOKS = 200
 _EMPTY = "#!/bin/sh\n"
 _LOUD = f'{_EMPTY}yes {"word " * 20} | head -c 100000 | tee "$COLLECTAGENT_OUTPUT"\n'
@@ -34,7 +35,7 @@ def one_key():
     metadata = workload.metadata_of_size(5e6)
     with Ours(metadata) as ours, Peer(metadata) as peer:
         rounds = [
-            [_change(server, n).cpu_ms for server in (ours, peer)] for n in range(_ROUNDS + 1)
+            [_change(server, n).cpu_ms for server in (ours, peer)] for n in range(_CLOSE_ROUNDS + 1)
         ]
     return tuple(map(median, zip(*rounds[1:])))
 
