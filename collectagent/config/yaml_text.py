@@ -35,9 +35,7 @@ def compose(data: bytes, path: Path) -> yaml.Node | None:
     try:
         root: yaml.Node | None = yaml.compose(data, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
-        # PyYAML's own text quotes the line, which may hold a secret. So may an alias's name.
-        problem = re.sub(r" '[^'<]{3,}'", "", error.problem or "")
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        line, problem = mistake_in(error)
         raise ConfigError(
             f"{path}, line {line}: not valid YAML ({problem}): indent with spaces, "
             "and quote a value that has special characters"
@@ -45,6 +43,12 @@ def compose(data: bytes, path: Path) -> yaml.Node | None:
     except (yaml.YAMLError, ValueError, RecursionError):
         raise ConfigError(f"{path} is not YAML text: save it as UTF-8") from None
     return root
+
+
+def mistake_in(error: yaml.MarkedYAMLError) -> tuple[int, str]:
+    """Give its line and its kind. PyYAML also quotes the line or an alias, which may be secret."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    return line, re.sub(r" '[^'<]{3,}'", "", error.problem or "")
 
 
 def repeats_too_much(root: yaml.Node, most: int = _MOST_REPEATED) -> bool:

@@ -14,7 +14,7 @@ from collectagent.agent.setup import Setup
 from collectagent.cloud.client import Cloud
 from collectagent.config.loader import Loader
 from collectagent.config.settings import Settings
-from collectagent.config.yaml_text import repeats_too_much
+from collectagent.config.yaml_text import mistake_in, repeats_too_much
 from collectagent.errors import ConfigError, DocumentError, Unavailable
 from collectagent.metadata import document
 from collectagent.metadata.document import MAX_DEPTH, TOO_DEEP, Document
@@ -72,8 +72,8 @@ def _from_yaml(data: bytes) -> Any:
     try:
         root = yaml.compose(data, _Composer)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise DocumentError(f"is not valid YAML at line {line}: {error.problem}") from None
+        line, problem = mistake_in(error)
+        raise DocumentError(f"is not valid YAML at line {line}: {problem}") from None
     except yaml.YAMLError:
         raise DocumentError("is not text: save it as UTF-8") from None
     except RecursionError:

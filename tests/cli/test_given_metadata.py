@@ -80,3 +80,9 @@ def test_yaml_that_cannot_be_meant_as_metadata_is_refused(tmp_path, data, cause)
     (file := tmp_path / "m.yaml").write_bytes(data)
     with pytest.raises(ConfigError, match=cause):
         read_metadata(file)
+
+
+def test_an_error_does_not_show_a_password_that_yaml_took_for_an_alias(tmp_path):
+    (file := tmp_path / "m.yaml").write_text("password: *hunter2\n")
+    with pytest.raises(ConfigError, match=r"line 1: found undefined alias$"):
+        read_metadata(file)
