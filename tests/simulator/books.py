@@ -224,6 +224,8 @@ class Books:
         is_barred = update.name in verdicts and update.name in self.rejected
         is_excused = page.is_unaware or self.is_lock_tampered
         promise(not is_barred or is_excused, "a new server booted on a rejected version")
+        if not is_barred:  # It has begun in good faith, and a later verdict does not stop it.
+            self.fleet.verdicts_at_birth[server] = set(verdicts) - {update.name}
 
     def _boots_on_what_it_may(self, server, update):
         applied = server.disk.files.get("/30-stop", update.watched)
