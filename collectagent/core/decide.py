@@ -287,6 +287,8 @@ def _commit(now: Situation, leader: Task) -> None:
     """The slot is in use, and the trial has begun, before the first step that cannot be undone."""
     if leader.disrupts or leader.reason == "drain":
         slots.move(now.state, "used", passed="")
+        if now.state.watch and now.state.watch.is_canary:  # It watches anew, written or not.
+            runs.disturb(now.state, now.facts)
         now.state.watch = None
     if leader.disrupts and leader.step.kind != TEMPLATES and not leader.step.fault:
         runs.disturb(now.state, now.facts)

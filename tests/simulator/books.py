@@ -153,6 +153,8 @@ class Books:
         elif "has_passed" in moves:
             if page.trying:
                 page.last_passed = page.trying, page.before
+                if server in self.rejected.get(page.trying.name, [()])[0]:  # Its verdict ends.
+                    del self.rejected[page.trying.name]
             page.is_built, page.trying, page.before = True, None, None
         if status.phase is Phase.WAITING and page.is_built and not page.trying and server.template:
             shown = self.fleet.published[decision.state.in_force.snapshot]

@@ -7,7 +7,23 @@ import pytest
 from tests.simulator.campaign import never_reached, simulate
 
 LEAST_FLEETS, MOST_FLEETS = 200, 3000
-ONCE_FAILED = [1698, 2715, 4700, 6475, 7358, 9131, 9293, 11433, 11947, 14747, 24774, 41063, 220323]
+ONCE_FAILED = [
+    1698,
+    2715,
+    4700,
+    6475,
+    7358,
+    9131,
+    9293,
+    11433,
+    11947,
+    14747,
+    24774,
+    41063,
+    220323,
+    242571,
+    263267,
+]
 
 
 def test_fleets_keep_their_promises_and_reach_every_transition():
