@@ -70,8 +70,6 @@ class Observer:
     def arrival(self, state: State) -> Arrival:
         setup, settings, looking = self._setup, self._setup.local, self._mode.looking
         owner, instance, marks = identity.of(state, settings)
-        process = groups.own_signature()  # Not before: a daemon forks after it is set up.
-        is_the_service = not looking and state.service == process
         return Arrival(
             host.now(),
             instance,
@@ -84,8 +82,8 @@ class Observer:
             options=setup.options(),
             lost_options=setup.lost_options(state.options),
             settings_read=setup.settings_read,
-            process=process,
-            service_is_alive=is_the_service or (not looking and groups.is_alive(state.service)),
+            process=groups.own_signature(),  # Not before: a daemon forks after it is set up.
+            service_is_alive=not looking and groups.is_alive(state.service),
             cloud_init=self._mode.after_cloud_init and not state.good and cloud_init.is_at_work(),
         )
 
