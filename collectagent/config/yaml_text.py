@@ -10,18 +10,14 @@ from typing import Any
 import yaml
 
 from collectagent.errors import ConfigError
-from collectagent.system.files import MOST_SETTINGS
+from collectagent.system.files import read_settings
 
 _MAX_DEPTH = 5
 _MOST_REPEATED = 100_000  # Values and characters that aliases may add.
 
 
 def read_map(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        data = file.read(MOST_SETTINGS + 1)
-    if len(data) > MOST_SETTINGS:
-        raise ConfigError(f"{path} is larger than the limit of 1 MiB")
-    root = compose(data, path)
+    root = compose(read_settings(path), path)
     if root and repeats_too_much(root):
         raise ConfigError(f"{path} has aliases that repeat too much: write the values out")
     found = _plain(root, path, 0) if root else None

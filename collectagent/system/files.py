@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import io
 import os
 import re
 import shutil
@@ -180,18 +181,22 @@ def read_bounded(path: Path) -> bytes:
         return file.read(min(size or MAX_BYTES, MAX_BYTES) + 1)
 
 
+def read_settings(path: Path) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(MOST_SETTINGS + 1)
+    if len(data) > MOST_SETTINGS:
+        raise ConfigError(f"{path} is larger than the limit of 1 MiB")
+    return data
+
+
 def read_settings_text(path: Path) -> str:
     """Read a file that a person has typed, with or without a BOM, and with any line ends."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_SETTINGS + 1)
+        return io.TextIOWrapper(io.BytesIO(read_settings(path)), "utf-8-sig").read()
     except OSError as error:
         raise ConfigError(f"cannot read {explain(error)}") from None
     except UnicodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    if len(text) > MOST_SETTINGS:
-        raise ConfigError(f"{path} is larger than the limit of 1 MiB")
-    return text
 
 
 def version_of(path: Path | str) -> tuple[int, ...] | None:
